@@ -1,0 +1,212 @@
+//! The table of sensors, and who gives way when it is full.
+
+use core::hash::{BuildHasher, Hasher};
+use core::ops::{Index, IndexMut};
+
+use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
+
+use crate::program::Program;
+use crate::storage::{Arena, Flag, tournament};
+use crate::timeline::{KeyClock, Lane};
+use crate::{InputId, Micros, SECOND};
+
+/// With no one-off key to displace, one that has said nothing for this long gives way.
+const ABANDONED_AFTER: Micros = 86_400 * SECOND;
+/// How many keys are examined for that, each time that a new one is about to be refused.
+const ABANDONED_PROBES: u32 = 4;
+/// Comes before every admission, so a vacant record is the first to be used again.
+const VACANT: u64 = 1;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable, Serialize, Deserialize)]
+#[repr(C)]
+pub(crate) struct Key {
+    pub clock: KeyClock,
+    /// By the gateway's listening time.
+    pub last_heard: Micros,
+    /// Its place in the order of admission, 0 once it has been heard again, or [`VACANT`].
+    one_off: u64,
+    /// One more than the index of the next key in its bucket.
+    #[serde(skip)]
+    next: u32,
+    #[serde(skip)]
+    name_len: u16,
+    /// A rule expects it, so it is never forgotten.
+    #[serde(skip)]
+    pub expected: Flag,
+    #[serde(skip)]
+    _padding: u8,
+}
+
+impl Key {
+    pub fn is_vacant(&self) -> bool {
+        self.one_off == VACANT
+    }
+}
+
+/// What decides which key is displaced next.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Turnover {
+    admitted: u64,
+    probe: u32,
+}
+
+pub(crate) struct Keys<'m> {
+    /// How many records have ever been used. A forgotten key leaves a vacant one among them.
+    pub len: usize,
+    pub vacancies: usize,
+    pub turnover: Turnover,
+    records: &'m mut [Key],
+    names: &'m mut [u8],
+    pub name_bytes: usize,
+    buckets: &'m mut [u32],
+    /// The tournament for the oldest key that was heard only once.
+    one_offs: &'m mut [u64],
+    lanes: &'m mut [Lane],
+}
+
+impl<'m> Keys<'m> {
+    pub fn carve(program: &Program<'_>, arena: &mut Arena<'m>) -> Self {
+        let keys = u64::from(program.limits.keys);
+        let tree_words = tournament::words(keys as usize) as u64;
+        Keys {
+            len: 0,
+            vacancies: 0,
+            turnover: Turnover::default(),
+            records: arena.take(keys),
+            names: arena.take(keys * u64::from(program.limits.key_bytes)),
+            name_bytes: program.limits.key_bytes.into(),
+            buckets: arena.take(tree_words),
+            one_offs: arena.take(tree_words),
+            lanes: arena.take(keys * program.inputs.len() as u64),
+        }
+    }
+
+    #[inline]
+    pub fn name_as_bytes(&self, key: usize) -> &[u8] {
+        &self.names[key * self.name_bytes..][..self.records[key].name_len as usize]
+    }
+
+    pub fn name(&self, key: usize) -> &str {
+        core::str::from_utf8(self.name_as_bytes(key)).unwrap_or_default()
+    }
+
+    #[inline]
+    fn bucket(&self, name: &[u8]) -> usize {
+        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+        hasher.write(name);
+        hasher.finish() as usize & (self.buckets.len() - 1)
+    }
+
+    #[inline]
+    pub fn find(&self, name: &str) -> Option<usize> {
+        let mut link = self.buckets[self.bucket(name.as_bytes())];
+        loop {
+            let key = (link as usize).checked_sub(1)?;
+            if self.name_as_bytes(key) == name.as_bytes() && !self.records[key].is_vacant() {
+                return Some(key);
+            }
+            link = self.records[key].next;
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.len == self.records.len()
+    }
+
+    /// The key to displace from a full table.
+    pub fn weakest(&mut self, listened: Micros) -> Option<usize> {
+        tournament::winner(self.one_offs).or_else(|| {
+            (0..ABANDONED_PROBES).find_map(|_| {
+                let key = self.turnover.probe as usize % self.len;
+                self.turnover.probe = key as u32 + 1;
+                (listened - self.records[key].last_heard >= ABANDONED_AFTER).then_some(key)
+            })
+        })
+    }
+
+    /// The record of a key that has just been heard for the first time.
+    pub fn newcomer(&mut self, listened: Micros) -> Key {
+        self.turnover.admitted += 1;
+        Key { clock: KeyClock::new(), last_heard: listened, one_off: VACANT + self.turnover.admitted, ..Key::zeroed() }
+    }
+
+    /// Puts a key at index `key`, which is either `len` or that of a key to replace.
+    pub fn put(&mut self, key: usize, name: &str, record: Key) {
+        if key == self.len {
+            self.len += 1;
+        } else {
+            self.vacancies -= usize::from(self.records[key].is_vacant());
+            self.unlink(key);
+            let keys = self.records.len();
+            self.lanes
+                .iter_mut()
+                .skip(key)
+                .step_by(keys)
+                .filter(|lane| lane.used.is_on())
+                .for_each(|lane| *lane = Lane::zeroed());
+        }
+        self.vacancies += usize::from(record.is_vacant());
+        let bucket = self.bucket(name.as_bytes());
+        let next = core::mem::replace(&mut self.buckets[bucket], key as u32 + 1);
+        self.records[key] = Key { next, name_len: name.len() as u16, ..record };
+        self.names[key * self.name_bytes..][..name.len()].copy_from_slice(name.as_bytes());
+        tournament::set(self.one_offs, key, record.one_off.wrapping_neg());
+    }
+
+    pub fn vacate(&mut self, key: usize) {
+        let record = &mut self.records[key];
+        (record.one_off, record.clock) = (VACANT, KeyClock::new());
+        self.vacancies += 1;
+        tournament::set(self.one_offs, key, VACANT.wrapping_neg());
+    }
+
+    fn unlink(&mut self, key: usize) {
+        let (bucket, own_link, after) = (self.bucket(self.name_as_bytes(key)), key as u32 + 1, self.records[key].next);
+        if self.buckets[bucket] == own_link {
+            self.buckets[bucket] = after;
+            return;
+        }
+        let mut before = self.buckets[bucket] as usize - 1;
+        while self.records[before].next != own_link {
+            before = self.records[before].next as usize - 1;
+        }
+        self.records[before].next = after;
+    }
+
+    /// Notes that a known key has spoken, which makes it steady.
+    #[inline]
+    pub fn hear(&mut self, key: usize, listened: Micros) {
+        let record = &mut self.records[key];
+        record.last_heard = listened;
+        if record.one_off != 0 {
+            record.one_off = 0;
+            tournament::set(self.one_offs, key, 0);
+        }
+    }
+
+    pub fn lane(&self, key: usize, input: InputId) -> &Lane {
+        &self.lanes[usize::from(input) * self.records.len() + key]
+    }
+
+    #[inline]
+    pub fn lane_mut(&mut self, key: usize, input: InputId) -> (&mut Lane, &mut KeyClock) {
+        (&mut self.lanes[usize::from(input) * self.records.len() + key], &mut self.records[key].clock)
+    }
+}
+
+impl Index<usize> for Keys<'_> {
+    type Output = Key;
+
+    #[inline]
+    fn index(&self, key: usize) -> &Key {
+        &self.records[key]
+    }
+}
+
+impl IndexMut<usize> for Keys<'_> {
+    #[inline]
+    fn index_mut(&mut self, key: usize) -> &mut Key {
+        &mut self.records[key]
+    }
+}

@@ -1,0 +1,110 @@
+//! The matcher of edgecep: thresholds, rises, silences and event patterns in fixed memory.
+//!
+//! It has no allocator, no `unsafe`, no clock and no I/O. You give it a [`Program`](program::Program),
+//! a slice of memory and the time; it tells you what happened and when to call again.
+//!
+//! # Example
+//!
+//! Firmware usually loads its program with [`Image::load`](program::Image::load), from the output of
+//! `edgecep compile`. This one is spelt out: an alarm for a temperature above 60 for five seconds.
+//!
+//! ```
+//! use edgecep_core::program::*;
+//! use edgecep_core::{Alert, Engine, Evidence, Kind, Loss, Reading, SECOND, Sink, Value};
+//! use embassy_time::Instant;
+//!
+//! const TEMPERATURE: Cell = Cell { offset: 1, words: 1 };
+//! const PROGRAM: Program = Program {
+//!     limits: Limits { keys: 4, runs: 1, points: 1, held: 1, key_bytes: 8, text_bytes: 8 },
+//!     inputs: &[Input { name: Span::EMPTY, lateness: 0, patience: 0, forget_after: 0, hold: false }],
+//!     fields: &[Span::EMPTY],
+//!     rule_fields: &[RuleField { field: 0, cell: TEMPERATURE, role: Role::Trigger }],
+//!     exprs: &[Expr::Threshold(Comparison::Greater, Source::Latest, TEMPERATURE, 60.0)],
+//!     rules: &[Rule {
+//!         name: Span::EMPTY,
+//!         fingerprint: 1,
+//!         inputs: 1,
+//!         keys: Span::EMPTY,
+//!         fields: Span { start: 0, len: 1 },
+//!         trackers: Span::EMPTY,
+//!         sees_all: false,
+//!         keeps_previous: false,
+//!         cooldown: 0,
+//!         kind: RuleKind::When(When {
+//!             condition: 0,
+//!             count: 1,
+//!             lasting: 5 * SECOND,
+//!             clear: None,
+//!             clear_lasting: 0,
+//!             repeat: 0,
+//!         }),
+//!     }],
+//!     ..Program::EMPTY
+//! };
+//!
+//! struct Siren(bool);
+//!
+//! impl Sink for Siren {
+//!     fn alert(&mut self, alert: &Alert<'_>, _: &Evidence<'_>) {
+//!         self.0 = alert.kind == Kind::Raised;
+//!     }
+//!
+//!     fn loss(&mut self, _: Loss<'_>) {}
+//! }
+//!
+//! // On a board this is a static. `Engine::footprint` says how long it must be.
+//! let mut memory = [0; 256];
+//! let mut engine = Engine::new(PROGRAM, &mut memory).unwrap();
+//! let mut siren = Siren(false);
+//!
+//! let values = [(0, Value::Number(71.5))].into_iter();
+//! let reading = Reading { input: 0, key: "boiler", stamp: None, retained: false, values };
+//! engine.handle(Instant::from_secs(10), reading, &mut siren);
+//! assert!(!siren.0);
+//!
+//! // Sleep until the next reading or this deadline, whichever comes first.
+//! let deadline = engine.next_deadline().unwrap();
+//! assert_eq!(deadline, Instant::from_secs(15));
+//! engine.advance(deadline, &mut siren);
+//! assert!(siren.0);
+//! ```
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod alarm;
+mod condition;
+mod dispatch;
+mod engine;
+mod event;
+mod evidence;
+mod expression;
+pub mod glob;
+mod keys;
+mod number;
+mod pattern;
+pub mod program;
+mod reading;
+mod row;
+mod rules;
+mod silence;
+mod slot;
+mod snapshot;
+mod storage;
+mod time;
+mod timeline;
+mod trace;
+mod visit;
+mod window;
+mod wire;
+
+pub use self::engine::{Engine, MAX_FOOTPRINT, RuleUsage, SetupError, Usage};
+pub use self::event::{Alert, Cause, Kind, Loss, LossKind, Sink};
+pub use self::evidence::{Evidence, Exhibit, Measure};
+pub use self::reading::{FieldId, InputId, PackedValues, Reading, Value, Values};
+pub use self::snapshot::Record;
+pub use self::storage::Footprint;
+pub use self::time::{Micros, SECOND, Timestamp};
+pub use self::trace::{Happening, Trace};
+pub use self::wire::{MAX_WIRE_FIELDS, WireReading};

@@ -1,0 +1,211 @@
+//! Conditions and window functions.
+
+use core::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Span, StepId};
+use crate::Micros;
+
+/// An index into [`Program::exprs`](super::Program::exprs).
+pub type ExprId = u16;
+
+/// How deeply a condition may nest. Evaluation recurses this far and no further.
+pub const MAX_EXPR_DEPTH: usize = 32;
+/// The most nodes in one condition.
+pub const MAX_EXPR_NODES: usize = 2048;
+/// The most values that a median can range over.
+pub const MAX_MEDIAN: usize = 63;
+
+/// Where in a rule's rows a field is kept, in 8-byte words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cell {
+    /// The first word. Word 0 of a row is its time.
+    pub offset: u16,
+    /// 1 for a number, or [`Cell::text_words`].
+    pub words: u8,
+}
+
+impl Cell {
+    /// The size of a cell that can also hold text of up to `text_bytes`.
+    pub const fn text_words(text_bytes: u16) -> u8 {
+        2 + text_bytes.div_ceil(8) as u8
+    }
+
+    #[inline]
+    pub(crate) fn holds_text(self) -> bool {
+        self.words > 1
+    }
+
+    #[inline]
+    pub(crate) fn start(self) -> usize {
+        self.offset.into()
+    }
+
+    #[inline]
+    pub(crate) fn end(self) -> usize {
+        self.start() + usize::from(self.words)
+    }
+}
+
+/// Which value of a field is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    /// That of the reading being matched.
+    AtHand,
+    /// The latest that the key has sent.
+    Latest,
+    /// The one before the latest.
+    Previous,
+    /// The one that all keys share: see [`Role::Shared`](super::Role::Shared).
+    Shared,
+}
+
+/// A node of a condition. Where a number is wanted, a truth is 1 or 0.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Expr {
+    /// A constant.
+    Number(f64),
+    /// Text, and the number that it stands for or NaN.
+    Text(Span, f64),
+    /// A field.
+    Field(Source, Cell),
+    /// The value of one of the rule's trackers, counted from its first.
+    Tracker(u16),
+    /// A field, over the readings that a step took in this run.
+    Over(Reduction, StepId, Cell),
+    /// How many readings a step took in this run.
+    Count(StepId),
+    /// Seconds since a step's last reading in this run.
+    Elapsed(StepId),
+    /// Whether a field's latest value differs from the one before.
+    Changed(Cell),
+    /// The magnitude of a number.
+    Abs(ExprId),
+    /// A number, or 0 if it has no value.
+    OrZero(ExprId),
+    /// One bit of a whole number, counted from the least.
+    Bit(ExprId, ExprId),
+    /// A sum, difference, product or quotient.
+    Arithmetic(Arithmetic, ExprId, ExprId),
+    /// A comparison of numbers.
+    Compare(Comparison, ExprId, ExprId),
+    /// A field compared with a constant: the commonest condition, as one node.
+    Threshold(Comparison, Source, Cell, f64),
+    /// Equality of text where both sides have some, else of numbers.
+    Same(ExprId, ExprId),
+    /// Both.
+    And(ExprId, ExprId),
+    /// Either.
+    Or(ExprId, ExprId),
+    /// The opposite.
+    Not(ExprId),
+}
+
+/// An operation on two numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+}
+
+/// A relation between two numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Comparison {
+    Less,
+    AtMost,
+    Equal,
+    Unequal,
+    AtLeast,
+    Greater,
+}
+
+impl Comparison {
+    /// Where a value is lacking there is no order, and only `!=` holds.
+    #[inline]
+    pub(crate) fn holds(self, order: Option<Ordering>) -> bool {
+        let Some(order) = order else { return self == Comparison::Unequal };
+        match self {
+            Comparison::Less => order.is_lt(),
+            Comparison::AtMost => order.is_le(),
+            Comparison::Equal => order.is_eq(),
+            Comparison::Unequal => order.is_ne(),
+            Comparison::AtLeast => order.is_ge(),
+            Comparison::Greater => order.is_gt(),
+        }
+    }
+}
+
+/// A way to make one value of all that a step took.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Reduction {
+    First,
+    Last,
+    Min,
+    Max,
+    Avg,
+    Sum,
+}
+
+/// A function of a field's history, kept up to date for each key.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tracker {
+    /// The field.
+    pub cell: Cell,
+    /// An earlier tracker of the rule, whose value stands for the field's.
+    pub through: Option<u16>,
+    /// What is computed.
+    pub function: Function,
+}
+
+/// What a tracker computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Function {
+    /// A statistic of a window.
+    Window(Statistic, Extent),
+    /// The median of this many last values.
+    Median(u8),
+    /// The mean of all values before the latest.
+    Baseline,
+}
+
+/// What is computed over a window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Statistic {
+    Rise,
+    Fall,
+    Min,
+    Max,
+    Avg,
+    Sum,
+    Stddev,
+    Slope,
+}
+
+impl Function {
+    pub(crate) fn keeps_moments(self) -> bool {
+        matches!(self, Function::Window(statistic, _) if statistic.needs_moments())
+    }
+}
+
+impl Statistic {
+    /// Whether it follows from sums over the window, rather than from one extreme value.
+    pub(crate) fn needs_moments(self) -> bool {
+        matches!(self, Statistic::Avg | Statistic::Sum | Statistic::Stddev | Statistic::Slope)
+    }
+}
+
+/// How far back a window reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Extent {
+    /// This long, both ends included.
+    Time(Micros),
+    /// This many values.
+    Count(u32),
+}

@@ -1,0 +1,80 @@
+//! What goes into the engine.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
+
+/// An index into [`Program::fields`](crate::program::Program::fields).
+pub type FieldId = u16;
+
+/// An index into [`Program::inputs`](crate::program::Program::inputs).
+pub type InputId = u8;
+
+/// The value of a field. A missing value is left out of its reading.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Value<'a> {
+    /// A number. One that is not finite counts as missing.
+    Number(f64),
+    /// Counts as 1 or 0.
+    Bool(bool),
+    /// Text, which is compared whole.
+    Text(&'a str),
+    /// Text that also stands for a number, such as `ON` or `007`.
+    Spelled(&'a str, f64),
+    /// Withdraws the field's latest value, where leaving the field out would let it stand.
+    Unset,
+}
+
+impl<'a> Value<'a> {
+    /// The number that this value stands for.
+    pub fn number(self) -> Option<f64> {
+        match self {
+            Value::Number(number) | Value::Spelled(_, number) => Some(number),
+            Value::Bool(flag) => Some(f64::from(u8::from(flag))),
+            Value::Text(_) | Value::Unset => None,
+        }
+    }
+
+    /// The spelling of a text value.
+    pub fn text(self) -> Option<&'a str> {
+        match self {
+            Value::Text(text) | Value::Spelled(text, _) => Some(text),
+            Value::Number(_) | Value::Bool(_) | Value::Unset => None,
+        }
+    }
+}
+
+/// What one sensor said at one time.
+#[derive(Clone, Copy, Debug)]
+pub struct Reading<'a, Values> {
+    /// The input that it came through.
+    pub input: InputId,
+    /// Which sensor it is from.
+    pub key: &'a str,
+    /// The sensor's own time stamp. Without one, the reading counts from its arrival.
+    pub stamp: Option<Timestamp>,
+    /// It is a broker's stored copy of an older message.
+    pub retained: bool,
+    /// An iterator of `(FieldId, Value)`.
+    pub values: Values,
+}
+
+/// Any cheaply cloned iterator over a reading's fields.
+pub trait Values<'a>: Iterator<Item = (FieldId, Value<'a>)> + Clone {}
+
+impl<'a, I: Iterator<Item = (FieldId, Value<'a>)> + Clone> Values<'a> for I {}
+
+/// Fields stored one after another as postcard `(FieldId, Value)` pairs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PackedValues<'a>(pub &'a [u8]);
+
+impl<'a> Iterator for PackedValues<'a> {
+    type Item = (FieldId, Value<'a>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (pair, rest) = postcard::take_from_bytes(self.0).ok()?;
+        self.0 = rest;
+        Some(pair)
+    }
+}

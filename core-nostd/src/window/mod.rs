@@ -1,0 +1,271 @@
+//! Functions of a field's history: windows, medians and baselines.
+
+mod moments;
+mod queue;
+
+use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::moments::Moments;
+pub(crate) use self::queue::{Point, Queue};
+use crate::number::{Number, ROUNDING};
+use crate::program::{Arithmetic, Extent, Function, MAX_MEDIAN, Statistic, Tracker};
+use crate::row::Row;
+use crate::slot::LONG_AGO;
+use crate::storage::{Flag, ItemId, List, RuleStore, tournament};
+use crate::time::NEVER;
+use crate::timeline::Moment;
+use crate::visit::Visit;
+use crate::{LossKind, Micros, Timestamp};
+
+/// The points that every window may keep, however full its rule is: its newest and one for the rest.
+pub(crate) const RESERVED_POINTS: u32 = 2;
+
+/// One tracker's state for one key.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Track {
+    pub state: TrackState,
+    /// The summary of the queue's back part, or of all that a baseline has seen.
+    pub back: Moments,
+    pub points: List,
+    pub first_of_back: ItemId,
+}
+
+/// The part of a track that goes into a snapshot as it is.
+#[derive(Clone, Copy, Debug, Pod, Zeroable, Serialize, Deserialize)]
+#[repr(C)]
+pub(crate) struct TrackState {
+    pub output: Number,
+    /// How many values it has been given.
+    count: i64,
+    pub latest: Sample,
+    latest_time: Micros,
+    previous: Sample,
+    /// The earlier sample that the output rests on.
+    witness_value: f64,
+    witness_label: Micros,
+    /// Points up to here may stand for samples that have left the window.
+    thinned_until: i64,
+    has_witness: Flag,
+    blurred: Flag,
+    /// The latest value lasts until the next.
+    hold: Flag,
+    #[serde(skip)]
+    _padding: [u8; 5],
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable, Serialize, Deserialize)]
+#[repr(C)]
+pub(crate) struct Sample {
+    value: f64,
+    pub label: Micros,
+    /// The earliest that it can have been taken.
+    earliest: Micros,
+}
+
+impl TrackState {
+    pub fn witness(&self) -> Option<(Timestamp, f64)> {
+        self.has_witness.is_on().then_some((Timestamp(self.witness_label), self.witness_value))
+    }
+
+    fn accept(&mut self, value: f64, moment: Moment) {
+        if self.count == 0 {
+            (self.latest_time, self.latest.earliest, self.thinned_until) = (LONG_AGO, LONG_AGO, LONG_AGO);
+        }
+        self.count += 1;
+        self.previous = self.latest;
+        self.latest = Sample { value, label: moment.label, earliest: moment.earliest.max(self.previous.earliest) };
+        self.latest_time = self.latest_time.max(moment.time);
+        self.hold = moment.hold;
+    }
+}
+
+/// Gives the reading at hand to each of the rule's trackers.
+pub(crate) fn update(visit: &mut Visit<'_, '_>) {
+    let first = visit.room().tracks(visit.rule, visit.key).start;
+    let mut median_values = visit.room().record(visit.key) + visit.room().medians_offset as usize;
+    for (index, tracker) in visit.rule.trackers.of(visit.program.trackers).iter().enumerate() {
+        let own = Number::read(Row(&visit.store.words[visit.room().at_hand()..]).number(tracker.cell)).get();
+        let through = |source: u16| visit.store.tracks[first + usize::from(source)].state.output.get();
+        // A slope needs true times, which a retained or queued reading lacks.
+        let usable = !(visit.moment.earliest < visit.moment.time
+            && matches!(tracker.function, Function::Window(Statistic::Slope, _)));
+        let fresh = own.and_then(|own| tracker.through.map_or(Some(own), through)).filter(|_| usable);
+        let track = &mut visit.store.tracks[first + index];
+        if let Some(value) = fresh {
+            track.state.accept(value, visit.moment);
+        } else if track.state.count == 0 {
+            track.state.output = Number::NONE;
+        }
+        match (tracker.function, fresh) {
+            (Function::Window(statistic, extent), _) if track.state.count > 0 => {
+                let before = extra_points(track);
+                let queue = queue(visit.store, visit.rule_index, first + index, tracker);
+                slide(queue, statistic, extent, visit.moment.time, fresh.is_some());
+                settle(visit, first + index, before);
+            }
+            (Function::Median(length), Some(value)) => {
+                let ring = &mut visit.store.words[median_values..][..usize::from(length)];
+                track.state.output = median(ring, track.state.count, value);
+            }
+            (Function::Baseline, Some(value)) => {
+                track.state.output = track.back.mean();
+                track.back = track.back.then(Moments::of(value, visit.moment.time));
+            }
+            _ => {}
+        }
+        if let Function::Median(length) = tracker.function {
+            median_values += usize::from(length);
+        }
+    }
+}
+
+pub(crate) fn queue<'a, 'm>(
+    store: &'a mut RuleStore<'m>,
+    rule: usize,
+    track: usize,
+    tracker: &Tracker,
+) -> Queue<'a, 'm> {
+    Queue {
+        track: &mut store.tracks[track],
+        room: &mut store.rooms[rule],
+        points: &mut store.points,
+        moments: tracker.function.keeps_moments().then_some(store.moments),
+    }
+}
+
+/// Moves a window up to `time`, takes in the track's latest value if it is `fresh`, and sets the output.
+fn slide(mut queue: Queue<'_, '_>, statistic: Statistic, extent: Extent, time: Micros, fresh: bool) {
+    let state = queue.track.state;
+    let latest = state.latest;
+    let (edge, until, latest_is_inside) = match extent {
+        Extent::Time(length) => {
+            let edge = time.max(state.latest_time) - length;
+            (edge, latest.earliest, state.latest_time >= edge)
+        }
+        Extent::Count(values) => (state.count + 1 - i64::from(values), state.count, true),
+    };
+    if fresh {
+        let lasts = state.hold.is_on() && !statistic.needs_moments() && matches!(extent, Extent::Time(_));
+        if let Some(before) = queue.tail().filter(|_| lasts) {
+            before.until = before.until.max(until - 1);
+        }
+        match statistic {
+            Statistic::Rise | Statistic::Min => queue.supersede(|older| older >= latest.value),
+            Statistic::Fall | Statistic::Max => queue.supersede(|older| older <= latest.value),
+            _ => {}
+        }
+        let point = Point { value: latest.value, label: latest.label, until };
+        queue.append(point, Moments::of(latest.value, state.latest_time), true);
+    }
+    // The latest value always stays, so that a probe that falls silent clears no alarm.
+    queue.evict(edge, 1);
+
+    let mut witness = queue.head().filter(|_| queue.track.points.len > 1).map(|head| (head.label, head.value));
+    let extreme = sample(witness.map_or(latest.value, |(_, value)| value));
+    let output = match statistic {
+        Statistic::Min | Statistic::Max => extreme,
+        Statistic::Rise | Statistic::Fall => {
+            let change_from = |from: Number| match statistic {
+                Statistic::Rise => sample(latest.value).apply(Arithmetic::Subtract, from),
+                _ => from.apply(Arithmetic::Subtract, sample(latest.value)),
+            };
+            let step = change_from(sample(state.previous.value));
+            match extent {
+                Extent::Time(length)
+                    if state.count > 1 && state.previous.earliest < edge && latest_is_inside && step.value > 0.0 =>
+                {
+                    witness = Some((state.previous.label, state.previous.value));
+                    let apart = if state.hold.is_on() {
+                        length
+                    } else {
+                        length.max(state.latest_time - state.previous.earliest)
+                    };
+                    step.apply(Arithmetic::Multiply, Number::read(length as f64 / apart as f64))
+                }
+                _ => change_from(extreme),
+            }
+        }
+        Statistic::Sum if !latest_is_inside => Number::read(0.0),
+        Statistic::Sum => queue.summary().sum(),
+        Statistic::Avg => queue.summary().mean(),
+        Statistic::Stddev => queue.summary().stddev(),
+        Statistic::Slope => queue.summary().slope(),
+    };
+    let state = &mut queue.track.state;
+    state.output = output;
+    state.blurred = (edge <= state.thinned_until).into();
+    state.has_witness = witness.is_some().into();
+    (state.witness_label, state.witness_value) = witness.unwrap_or_default();
+}
+
+/// A window's sample may be a median of two, so it is allowed a second rounding.
+fn sample(value: f64) -> Number {
+    Number::with_error(value, value.abs() * ROUNDING)
+}
+
+fn median(ring: &mut [u64], count: i64, value: f64) -> Number {
+    ring[((count - 1) % ring.len() as i64) as usize] = value.to_bits();
+    let mut sorted = heapless::Vec::<f64, MAX_MEDIAN>::new();
+    for value in ring.iter().take(count.min(MAX_MEDIAN as i64) as usize).map(|&bits| f64::from_bits(bits)) {
+        let _ = sorted.insert(sorted.partition_point(|&smaller| smaller < value), value);
+    }
+    let (low, high) = (sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2]);
+    Number::read(low / 2.0).apply(Arithmetic::Add, Number::read(high / 2.0))
+}
+
+pub(crate) fn extra_points(track: &Track) -> u32 {
+    track.points.len.saturating_sub(RESERVED_POINTS)
+}
+
+/// Books a change in a track's size to its key and rule.
+fn account(visit: &mut Visit<'_, '_>, track: usize, before: u32) {
+    let after = extra_points(&visit.store.tracks[track]);
+    if after != before {
+        let room = &mut visit.store.rooms[visit.rule_index];
+        room.extra_points = room.extra_points + after - before;
+        let holdings = &mut visit.store.words[room.point_holdings(visit.store.keys)];
+        let held = tournament::score(holdings, visit.key) + u64::from(after) - u64::from(before);
+        tournament::set(holdings, visit.key, held);
+    }
+}
+
+/// Books a track's growth. If the rule is then over its limit, thins the largest window of the key that holds most.
+pub(crate) fn settle(visit: &mut Visit<'_, '_>, track: usize, before: u32) {
+    account(visit, track, before);
+    if visit.room().extra_points > visit.program.limits.points {
+        let holdings = &visit.store.words[visit.room().point_holdings(visit.store.keys)];
+        let mut victim = visit.of_key(tournament::winner(holdings).unwrap_or(visit.key));
+        let tracks =
+            victim.room().tracks(victim.rule, victim.key).zip(victim.rule.trackers.of(victim.program.trackers));
+        if let Some((track, tracker)) = tracks.max_by_key(|&(track, _)| victim.store.tracks[track].points.len) {
+            let before = extra_points(&victim.store.tracks[track]);
+            queue(victim.store, victim.rule_index, track, tracker).thin();
+            account(&mut victim, track, before);
+            victim.report(LossKind::WindowThinned);
+        }
+    }
+    let room = &mut visit.store.rooms[visit.rule_index];
+    room.peak_extra_points = room.peak_extra_points.max(room.extra_points);
+}
+
+/// How far back the key's windows look, and whether thinning may have changed any of them.
+pub(crate) fn reach(visit: &Visit<'_, '_>) -> (Micros, bool) {
+    let tracks = &visit.store.tracks[visit.room().tracks(visit.rule, visit.key)];
+    let edges = visit.rule.trackers.of(visit.program.trackers).iter().map(|tracker| match tracker.function {
+        Function::Window(_, Extent::Time(length)) => visit.moment.time - length,
+        _ => NEVER,
+    });
+    (edges.min().unwrap_or(NEVER), tracks.iter().any(|track| track.state.blurred.is_on()))
+}
+
+pub(crate) fn clear(visit: &mut Visit<'_, '_>) {
+    for (track, tracker) in
+        visit.room().tracks(visit.rule, visit.key).zip(visit.rule.trackers.of(visit.program.trackers))
+    {
+        let before = extra_points(&visit.store.tracks[track]);
+        queue(visit.store, visit.rule_index, track, tracker).clear();
+        account(visit, track, before);
+    }
+}
