@@ -2,7 +2,7 @@
 
 use embassy_time::Instant;
 
-use crate::program::{Invalid, Program, RuleId, RuleKind};
+use crate::program::{Invalid, Limits, Program, RuleId, RuleKind};
 use crate::rules::Rules;
 use crate::storage::{Arena, Footprint, tournament};
 use crate::time::{self, HORIZON, NEVER};
@@ -295,12 +295,16 @@ impl<'m> Engine<'m> {
         };
         let key = place.map_err(|kind| sink.loss(Loss { key: name, kind })).ok()?;
         if key < self.rules.keys.len && !self.rules.keys[key].is_vacant() {
-            self.close_key(key, Cause::Displaced, sink);
-            sink.loss(Loss { key: self.rules.keys.name(key), kind: LossKind::KeyDisplaced });
+            self.displace(key, sink);
         }
         let record = self.rules.keys.newcomer(listened);
         self.rules.keys.put(key, name, record);
         Some(key)
+    }
+
+    fn displace(&mut self, key: usize, sink: &mut dyn Sink) {
+        self.close_key(key, Cause::Displaced, sink);
+        sink.loss(Loss { key: self.rules.keys.name(key), kind: LossKind::KeyDisplaced });
     }
 
     fn close_key(&mut self, key: usize, cause: Cause, sink: &mut dyn Sink) {
@@ -404,25 +408,37 @@ impl<'m> Engine<'m> {
         }
     }
 
-    /// Ends a recording: held readings are matched, and time stops. With `drain`, every pending
-    /// deadline of a pattern then runs out.
-    pub fn finish(&mut self, drain: bool, sink: &mut dyn Sink) {
-        // A silence that has lasted exactly its time is due just after it.
-        self.advance_to(self.rules.gateway.now + 1, sink);
+    /// Ends a recording: held readings are matched, and time stops.
+    pub fn finish(&mut self, sink: &mut dyn Sink) {
         self.phase = Phase::Stopped;
         self.schedule_all();
         while tournament::earliest(self.wakeups) != NEVER {
             self.wake_next(sink);
         }
-        if drain {
-            for (index, rule) in self.rules.program.rules.iter().enumerate() {
-                if !matches!(rule.kind, RuleKind::Pattern(_)) {
-                    (0..self.rules.keys.len).for_each(|key| self.rules.set_deadline(index, key, NEVER));
-                }
+    }
+
+    /// After [`Engine::finish`], lets every pending deadline of a pattern run out.
+    pub fn drain(&mut self, sink: &mut dyn Sink) {
+        for (index, rule) in self.rules.program.rules.iter().enumerate() {
+            if !matches!(rule.kind, RuleKind::Pattern(_)) {
+                (0..self.rules.keys.len).for_each(|key| self.rules.set_deadline(index, key, NEVER));
             }
-            self.phase = Phase::Draining;
-            self.schedule_all();
-            self.advance_to(4 * HORIZON, sink);
+        }
+        self.phase = Phase::Draining;
+        self.schedule_all();
+        self.advance_to(4 * HORIZON, sink);
+    }
+
+    /// Gives up the keys for which an engine with these limits would have no room, and clears their alarms.
+    pub fn shrink_to(&mut self, limits: &Limits, sink: &mut dyn Sink) {
+        for key in 0..self.rules.keys.len {
+            let fits =
+                key < limits.keys as usize && self.rules.keys.name_as_bytes(key).len() <= limits.key_bytes.into();
+            if !fits && !self.rules.keys[key].is_vacant() {
+                self.displace(key, sink);
+                self.rules.keys.vacate(key);
+                self.schedule(key);
+            }
         }
     }
 

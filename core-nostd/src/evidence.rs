@@ -54,6 +54,11 @@ pub struct Measure {
 }
 
 impl<'a> Exhibit<'a> {
+    /// Whether it is only the one value that a window kept of a reading.
+    pub fn is_sample(self) -> bool {
+        matches!(self.content, Content::Sample(..))
+    }
+
     /// Its values, each with its index in [`Program::rule_fields`].
     pub fn values(self) -> impl Iterator<Item = (usize, Value<'a>)> {
         let Evidence { program, rule, .. } = self.evidence;

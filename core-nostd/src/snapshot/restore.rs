@@ -88,7 +88,9 @@ impl Engine<'_> {
     fn restore_key(&mut self, name: &str, record: Key, sink: &mut dyn Sink) -> Option<usize> {
         let keys = &mut self.rules.keys;
         if keys.is_full() || name.len() > keys.name_bytes {
-            sink.loss(Loss { key: name, kind: LossKind::KeyDisplaced });
+            if !record.is_vacant() {
+                sink.loss(Loss { key: name, kind: LossKind::KeyDisplaced });
+            }
             return None;
         }
         keys.put(keys.len, name, record);

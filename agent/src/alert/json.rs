@@ -1,0 +1,162 @@
+//! The JSON of an alert. Its id is a hash of its content, so the same readings always give the same id.
+
+use std::io::Write;
+
+use edgecep_core::{Alert, Cause, Evidence, Exhibit, Value};
+use xxhash_rust::xxh64::xxh64;
+
+use super::{Notice, Published};
+use crate::compile::Rulebook;
+use crate::units::Rfc3339;
+
+/// A longer run shows this many of its first readings and as many of its last.
+const READINGS_AT_EACH_END: usize = 250;
+const ID: std::ops::Range<usize> = 7..23;
+
+/// The evidence, oldest first.
+pub fn in_order<'a>(evidence: &'a Evidence<'a>) -> Vec<Exhibit<'a>> {
+    let mut readings: Vec<Exhibit<'a>> = Vec::new();
+    evidence.for_each(|exhibit| {
+        let covers = |other: &Exhibit<'_>| {
+            other.time == exhibit.time && exhibit.values().all(|value| other.values().any(|own| own == value))
+        };
+        if !exhibit.is_sample() || !readings.iter().any(covers) {
+            readings.push(exhibit);
+        }
+    });
+    readings.reverse();
+    if readings.iter().all(|reading| reading.step.is_none()) {
+        readings.sort_by_key(|reading| reading.time);
+    }
+    readings
+}
+
+struct Json<'a>(&'a mut Vec<u8>);
+
+// Writing to a vector cannot fail.
+impl Json<'_> {
+    fn raw(&mut self, text: &str) {
+        self.0.extend_from_slice(text.as_bytes());
+    }
+
+    fn value(&mut self, value: impl serde::Serialize) {
+        let _ = serde_json::to_writer(&mut *self.0, &value);
+    }
+
+    /// Begins a member or an element.
+    fn next(&mut self) {
+        if !matches!(self.0.last(), Some(b'{' | b'[')) {
+            self.raw(",");
+        }
+    }
+
+    fn name(&mut self, name: &str) {
+        self.next();
+        self.value(name);
+        self.raw(":");
+    }
+
+    fn member(&mut self, name: &str, value: impl serde::Serialize) {
+        self.name(name);
+        self.value(value);
+    }
+
+    fn time(&mut self, time: edgecep_core::Timestamp) {
+        self.name("time");
+        let _ = write!(self.0, "\"{}\"", Rfc3339(time));
+    }
+
+    fn begin(&mut self, published: &Published<'_>) {
+        self.0.clear();
+        self.raw("{\"id\":\"0000000000000000\"");
+        let Published { gateway, rule, kind, severity, key, .. } = *published;
+        for (name, text) in [("gateway", gateway), ("rule", rule), ("kind", kind), ("severity", severity), ("key", key)]
+        {
+            self.member(name, text);
+        }
+        self.time(published.time);
+        self.member("message", published.message);
+    }
+
+    fn fields(&mut self, name: &str, book: &Rulebook, exhibit: Exhibit<'_>) {
+        self.name(name);
+        self.raw("{");
+        for (label, value) in exhibit
+            .values()
+            .map(|(index, value)| (&book.compiled.field_labels[index], value))
+            .filter(|(label, _)| label.is_shown)
+        {
+            match value {
+                Value::Number(number) => self.member(&label.name, number),
+                Value::Bool(flag) => self.member(&label.name, flag),
+                _ => self.member(&label.name, value.text()),
+            }
+        }
+        self.raw("}");
+    }
+
+    fn seal(&mut self, seed: u64) {
+        let id = xxh64(self.0, seed);
+        let _ = write!(&mut self.0[ID], "{id:016x}");
+    }
+}
+
+pub fn write_alert(
+    buffer: &mut Vec<u8>,
+    published: &Published<'_>,
+    book: &Rulebook,
+    alert: &Alert<'_>,
+    evidence: &Evidence<'_>,
+    readings: &[Exhibit<'_>],
+) {
+    let mut json = Json(buffer);
+    json.begin(published);
+    json.name("readings");
+    json.raw("[");
+    let omitted = readings.len().saturating_sub(2 * READINGS_AT_EACH_END);
+    let (first, rest) = readings.split_at(readings.len().min(READINGS_AT_EACH_END));
+    let is_marker =
+        |reading: &Exhibit<'_>| reading.values().any(|(index, _)| !book.compiled.field_labels[index].is_shown);
+    for reading in
+        first.iter().chain(&rest[omitted..]).filter(|reading| !is_marker(reading) || reading.values().count() > 1)
+    {
+        json.next();
+        json.raw("{");
+        json.time(reading.time);
+        if let Some(step) = reading.step {
+            json.member("step", &book.compiled.rule_infos[usize::from(alert.rule)].step_names[usize::from(step)]);
+        }
+        json.fields("fields", book, *reading);
+        json.raw("}");
+    }
+    json.raw("]");
+    if omitted > 0 {
+        json.member("readings_omitted", omitted);
+    }
+    if evidence.shared().values().next().is_some() {
+        json.fields("context", book, evidence.shared());
+    }
+    if alert.stands_for > 1 {
+        json.member("stands_for", alert.stands_for);
+    }
+    // What follows can differ after a restart, and must not change the id.
+    let fingerprint = book.program().rules[usize::from(alert.rule)].fingerprint;
+    json.seal(fingerprint ^ (alert.time.0 as u64).rotate_left(32) ^ u64::from(alert.serial));
+    let flags = [
+        ("repeat", alert.cause == Cause::Reminder),
+        ("late", alert.cause == Cause::LateReading),
+        ("shadow", published.is_shadow),
+        ("degraded", alert.degraded),
+    ];
+    flags.into_iter().filter(|&(_, is_set)| is_set).for_each(|(name, _)| json.member(name, true));
+    json.raw("}");
+}
+
+pub fn write_notice(buffer: &mut Vec<u8>, published: &Published<'_>, notice: &Notice, serial: u64) {
+    let mut json = Json(buffer);
+    json.begin(published);
+    json.raw(",\"readings\":[]");
+    notice.details.iter().for_each(|(name, value)| json.member(name, value));
+    json.seal(serial);
+    json.raw("}");
+}

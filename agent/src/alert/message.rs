@@ -1,0 +1,169 @@
+//! The sentence in an alert: the rule's own, or one that says what happened.
+
+use std::fmt::{self, Write};
+
+use edgecep_core::program::{Expr, Extent, Function, RuleKind, Statistic};
+use edgecep_core::{Alert, Cause, Evidence, Exhibit, Kind, Value};
+
+use crate::compile::{MessagePart, RuleInfo, Rulebook};
+use crate::config::rule::{Pattern, Watch};
+use crate::config::step::{Body, StepRole};
+use crate::units::{Length, Plain, Rfc3339, Rounded};
+
+struct Context<'a> {
+    book: &'a Rulebook,
+    info: &'a RuleInfo,
+    alert: &'a Alert<'a>,
+    evidence: &'a Evidence<'a>,
+    readings: &'a [Exhibit<'a>],
+}
+
+pub fn write(text: &mut String, book: &Rulebook, alert: &Alert<'_>, evidence: &Evidence<'_>, readings: &[Exhibit<'_>]) {
+    let context = Context { book, info: &book.compiled.rule_infos[usize::from(alert.rule)], alert, evidence, readings };
+    // Writing to a string cannot fail.
+    let _ = context.write(text);
+}
+
+fn field(exhibit: Exhibit<'_>, wanted: usize) -> Option<Value<'_>> {
+    exhibit.values().find(|&(index, _)| index == wanted).map(|(_, value)| value)
+}
+
+impl Context<'_> {
+    fn write(&self, text: &mut String) -> fmt::Result {
+        match (self.alert.cause, &self.info.message, &self.book.rule(self.alert.rule).watch) {
+            (Cause::Displaced, ..) if self.alert.kind == Kind::Cleared => {
+                text.write_str("no longer watched: its room went to a new sensor")
+            }
+            (Cause::Forgotten, ..) if self.alert.kind == Kind::Cleared => {
+                text.write_str("no longer watched: the sensor is taken to be gone for good")
+            }
+            (Cause::Retired, ..) => text.write_str("no longer watched: the rule was changed or removed"),
+            (_, Some(parts), _) => parts.iter().try_for_each(|part| self.part(text, part)),
+            (_, None, Watch::When { condition, count, lasting, .. }) => {
+                self.condition(text, condition, *count, *lasting)
+            }
+            (_, None, Watch::Silence { after, field, .. }) => match (self.alert.kind, field) {
+                (Kind::Cleared, _) => text.write_str("heard again"),
+                (_, Some(field)) => write!(text, "no value of {field} for {}", Length(*after)),
+                (_, None) => write!(text, "nothing heard for {}", Length(*after)),
+            },
+            (_, None, Watch::Pattern(pattern)) => self.pattern(text, pattern),
+        }?;
+        if self.alert.stands_for > 1 && self.info.message.is_none() {
+            write!(text, " (stands for {} alerts)", self.alert.stands_for)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn part(&self, text: &mut String, part: &MessagePart) -> fmt::Result {
+        let rule = self.book.rule(self.alert.rule);
+        let mut newest_first = self.readings.iter().rev();
+        let value = match part {
+            MessagePart::Text(literal) => Some(Value::Text(literal)),
+            MessagePart::Key => Some(Value::Text(self.alert.key)),
+            MessagePart::Rule => Some(Value::Text(&rule.name)),
+            MessagePart::Gateway => Some(Value::Text(&self.book.config.gateway)),
+            MessagePart::Kind => Some(Value::Text(super::kind_name(self.alert.kind))),
+            MessagePart::Severity => Some(Value::Text(&rule.severity)),
+            MessagePart::Time => return write!(text, "{}", Rfc3339(self.alert.time)),
+            MessagePart::Setting(name) => self.book.config.sensors.get(self.alert.key, name),
+            MessagePart::Field(index) => newest_first
+                .find_map(|&reading| field(reading, *index))
+                .or_else(|| field(self.evidence.latest(), *index)),
+            MessagePart::StepField(step, index) => {
+                newest_first.find(|reading| reading.step == Some(*step)).and_then(|&reading| field(reading, *index))
+            }
+        };
+        write!(text, "{}", Plain(value.unwrap_or(Value::Unset)))
+    }
+
+    fn condition(&self, text: &mut String, condition: &str, count: u32, lasting: i64) -> fmt::Result {
+        if self.alert.kind == Kind::Raised
+            && self.alert.cause != Cause::Reminder
+            && lasting == 0
+            && let Some(sentence) = self.change()
+        {
+            return text.write_str(&sentence);
+        }
+        text.push_str(match (self.alert.kind, self.alert.cause) {
+            (Kind::Cleared, _) => "no longer ",
+            (_, Cause::Reminder) => "still ",
+            _ => "",
+        });
+        condition
+            .split_whitespace()
+            .enumerate()
+            .try_for_each(|(index, word)| write!(text, "{}{word}", if index > 0 { " " } else { "" }))?;
+        match (self.alert.kind == Kind::Raised && self.alert.cause != Cause::Reminder, count, lasting) {
+            (true, _, 1..) => write!(text, " for {}", Length(lasting))?,
+            (true, 2.., _) => write!(text, " on {count} readings in a row")?,
+            _ => {}
+        }
+        let mut separator = ": ";
+        for (index, value) in self.evidence.latest().values().chain(self.evidence.shared().values()) {
+            let label = &self.book.compiled.field_labels[index];
+            if label.is_shown {
+                write!(text, "{}{} is {}", std::mem::replace(&mut separator, ", "), label.name, Plain(value))?;
+            }
+        }
+        for (index, (_, call)) in self.info.tracker_texts.iter().enumerate() {
+            if let Some(measure) = self.evidence.measure(index) {
+                write!(text, "{}{call} is {}", std::mem::replace(&mut separator, ", "), Rounded(measure.value))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For a condition that is just a rise or a fall against a limit: how much, and how fast.
+    fn change(&self) -> Option<String> {
+        let program = self.book.program();
+        let rule = &program.rules[usize::from(self.alert.rule)];
+        let RuleKind::When(when) = rule.kind else { return None };
+        let Expr::Compare(_, left, _) = program.exprs[usize::from(when.condition)] else { return None };
+        let Expr::Tracker(index) = program.exprs[usize::from(left)] else { return None };
+        let Function::Window(statistic @ (Statistic::Rise | Statistic::Fall), extent) =
+            rule.trackers.of(program.trackers)[usize::from(index)].function
+        else {
+            return None;
+        };
+        let measure = self.evidence.measure(index.into())?;
+        let (subject, verb) = (
+            &self.info.tracker_texts[usize::from(index)].0,
+            if statistic == Statistic::Rise { "rose" } else { "fell" },
+        );
+        let over = if let Extent::Time(window) = extent { measure.over?.min(window) } else { measure.over? };
+        Some(format!("{subject} {verb} {} in {}", Rounded(measure.value), Length(over)))
+    }
+
+    fn pattern(&self, text: &mut String, pattern: &Pattern) -> fmt::Result {
+        text.push_str(if self.alert.kind == Kind::Timeout { "timed out after " } else { "" });
+        for (index, same_step) in self.readings.chunk_by(|a, b| a.step == b.step).take(12).enumerate() {
+            let name = &self.info.step_names[usize::from(same_step[0].step.unwrap_or(0))];
+            write!(text, "{}{name}", if index > 0 { ", then " } else { "" })?;
+            if same_step.len() > 1 {
+                write!(text, " {} times", same_step.len())?;
+            }
+        }
+        if let (Kind::Match, Some(last)) = (self.alert.kind, pattern.steps.last())
+            && let (Body::Named(absent), StepRole::NotFollowedBy | StepRole::NotNext) = (&last.body, last.role)
+        {
+            write!(text, ", then no {}", absent.value)?;
+        }
+        if let Some(length) =
+            self.readings.first().map(|first| self.alert.time.0 - first.time.0).filter(|&length| length > 0)
+        {
+            write!(text, ", in {}", Length(length))?;
+        }
+        let values = self.readings.last().into_iter().flat_map(|last| last.values());
+        values.enumerate().try_for_each(|(place, (index, value))| {
+            write!(
+                text,
+                "{}{} is {}",
+                if place == 0 { ": " } else { ", " },
+                self.book.compiled.field_labels[index].name,
+                Plain(value)
+            )
+        })
+    }
+}

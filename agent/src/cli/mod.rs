@@ -1,0 +1,46 @@
+//! The command line: one file for each command.
+
+mod check;
+mod printer;
+mod replay;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::diagnostic::UsageError;
+
+/// Finds thresholds, rapid rises, silences and sequences in MQTT sensor readings, and publishes alerts.
+#[derive(Parser)]
+#[command(name = "edgecep", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Validate a configuration, and show the memory that its rules take
+    Check(check::Arguments),
+    /// Run the rules over a recording, and print their alerts
+    Replay(replay::Arguments),
+}
+
+/// Status 2 is for a wrong call or configuration, and 1 for any other failure.
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Check(arguments) => check::run(arguments),
+        Command::Replay(arguments) => replay::run(arguments),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if let Some(usage) = error.downcast_ref::<UsageError>() {
+        eprintln!("{usage}");
+        return ExitCode::from(2);
+    }
+    // Whoever reads the output, such as `head`, has seen enough.
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}

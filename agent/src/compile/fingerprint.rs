@@ -1,0 +1,115 @@
+//! A hash of what a rule means, which matches it to its stored state.
+//!
+//! Spacing, the order of settings and the spelling of durations do not change it. Stored state
+//! depends on it, so a new setting may add to the text only when it is set.
+
+use std::fmt::{Display, Write};
+
+use edgecep_core::program::Link;
+
+use super::FieldOrigin;
+use super::builder::RuleBuilder;
+use crate::config::input::Cleaning;
+use crate::config::rule::{AfterMatch, Audience, Condition, Watch};
+use crate::config::step::{Body, LINKS, Step};
+
+struct Normal<'a, 'b> {
+    builder: &'a RuleBuilder<'b>,
+    text: String,
+}
+
+pub fn of(builder: &RuleBuilder<'_>) -> u64 {
+    let (rule, mut normal) = (builder.rule, Normal { builder, text: String::new() });
+    normal.add("name", &rule.name.value);
+    normal.add_set("input", rule.inputs.iter().map(|input| &input.value));
+    normal.add_set("keys", &rule.keys);
+    normal.add("severity", &rule.severity);
+    normal.add("message", rule.message.as_ref().map_or("", |message| message));
+    rule.include.iter().for_each(|field| normal.add("include", field));
+    normal.add("cooldown", rule.cooldown);
+    normal.add("shadow", rule.audience == Audience::Shadow);
+    normal.add("publish", rule.audience != Audience::Rules);
+    normal.add_watch(&rule.watch);
+    normal.add_fields();
+    xxhash_rust::xxh64::xxh64(normal.text.as_bytes(), 0)
+}
+
+impl Normal<'_, '_> {
+    fn add(&mut self, name: &str, value: impl Display) {
+        let _ = write!(self.text, "{name}={value}\0");
+    }
+
+    fn add_set<'s>(&mut self, name: &str, values: impl IntoIterator<Item = &'s String>) {
+        std::collections::BTreeSet::from_iter(values).into_iter().for_each(|value| self.add(name, value));
+    }
+
+    fn add_condition(&mut self, name: &str, condition: Option<&Condition>) {
+        self.add(name, condition.map_or("", |condition| &self.builder.spellings[&condition.span.start]));
+    }
+
+    fn add_watch(&mut self, watch: &Watch) {
+        match watch {
+            Watch::When { condition, count, lasting, clear, clear_lasting, repeat } => {
+                self.add_condition("when", Some(condition));
+                self.add_condition("clear", clear.as_ref());
+                self.add("times", format_args!("{count},{lasting},{clear_lasting},{repeat}"));
+            }
+            // The expected keys are left out: adding one must not disturb the others.
+            Watch::Silence { after, field, repeat, .. } => {
+                self.add("silent", format_args!("{after},{repeat},{}", field.as_deref().unwrap_or("")))
+            }
+            Watch::Pattern(pattern) => {
+                self.add(
+                    "pattern",
+                    format_args!(
+                        "{},{},{}",
+                        pattern.within,
+                        pattern.alert_on_match,
+                        pattern.alert_on_timeout.is_some()
+                    ),
+                );
+                match &pattern.after_match.value {
+                    AfterMatch::NoSkip => {}
+                    AfterMatch::SkipToNext => self.add("skip", "to_next"),
+                    AfterMatch::SkipPastLast => self.add("skip", "past_last"),
+                    AfterMatch::SkipToFirst(step) => self.add("skip_to_first", &step.value),
+                    AfterMatch::SkipToLast(step) => self.add("skip_to_last", &step.value),
+                }
+                pattern.steps.iter().for_each(|step| self.add_step(step));
+            }
+        }
+    }
+
+    fn add_step(&mut self, step: &Step) {
+        let link = LINKS.iter().find(|link| link.1 == step.role).map_or("", |link| link.0);
+        match &step.body {
+            Body::Named(name) => self.add(link, &name.value),
+            Body::Group(inner) => {
+                self.add(link, inner.len());
+                inner.iter().for_each(|step| self.add_step(step));
+            }
+        }
+        self.add_condition("where", step.condition.as_ref());
+        self.add_condition("until", step.until.as_ref());
+        let Step { times: (least, most), optional, greedy, within, gap, .. } = step;
+        let (consecutive, combinations) = (step.repetition == Link::Next, step.repetition == Link::FollowedByAny);
+        self.add(
+            "times",
+            format_args!("{least},{most},{optional},{greedy},{consecutive},{combinations},{within},{gap}"),
+        );
+    }
+
+    /// Stored values mean something else once a field is a setting, or is scaled otherwise.
+    fn add_fields(&mut self) {
+        let builder = self.builder;
+        for (name, origin, _) in builder.uses() {
+            self.add("setting", origin == FieldOrigin::Setting);
+            let fields =
+                builder.config.inputs.iter().flat_map(|input| &input.fields).filter(|field| field.name == name);
+            let scalings = fields
+                .map(|field| (field.cleaning.scale, field.cleaning.offset))
+                .filter(|&scaling| scaling != (Cleaning::NONE.scale, Cleaning::NONE.offset));
+            self.add_set("scale", &scalings.map(|(scale, offset)| format!("{scale},{offset}")).collect::<Vec<_>>());
+        }
+    }
+}

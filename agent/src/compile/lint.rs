@@ -1,0 +1,74 @@
+//! Warnings about patterns that will run, but perhaps not as their author hopes.
+
+use edgecep_core::program::{AfterMatch, Comparison, Expr, ExprId, Link, Pattern, Program, Source, Target, Wait};
+
+use crate::config::rule::{self, Rule};
+use crate::diagnostic::Diagnostic;
+
+pub fn pattern(program: &Program<'_>, rule: &Rule, settings: &rule::Pattern, pattern: &Pattern) -> Vec<Diagnostic> {
+    let steps = pattern.steps.of(program.steps);
+    let waits =
+        || (0..).zip(steps).flat_map(|(id, step)| step.then.of(program.waits).iter().map(move |wait| (id, wait)));
+    let is_timed = |wait: &Wait| pattern.within > 0 || wait.limit > 0;
+    let lingers = waits().any(|(_, wait)| {
+        !is_timed(wait) && matches!(wait.target, Target::Step(_, Link::FollowedBy | Link::FollowedByAny))
+    });
+    let doubles =
+        waits().any(|(from, wait)| matches!(wait.target, Target::Step(to, Link::FollowedByAny) if to <= from));
+    let can_wait = |wait: &Wait| wait.target != Target::End;
+    let first_steps = pattern.starts.of(program.waits).iter().filter_map(|wait| match wait.target {
+        Target::Step(step, _) => Some(&steps[usize::from(step)]),
+        _ => None,
+    });
+    let restarts = first_steps
+        .filter(|step| step.then.of(program.waits).iter().any(can_wait))
+        .any(|step| step.condition.is_some_and(|id| lasts(program, id)));
+
+    let (name, mut warnings) = (rule.name.span, Vec::new());
+    let add_within = "add `within`, so that runs which lead nowhere end";
+    if doubles {
+        let warning =
+            name.warning("this rule may run out of room: `allow_combinations` can double its runs with each reading");
+        warnings
+            .push(warning.help("keep `within` short and the step's condition narrow, or raise `runs` under [limits]"));
+    } else if lingers {
+        warnings.push(name.warning("this rule may run out of room: its runs can wait for ever").help(add_within));
+    }
+    if lingers && pattern.after_match != AfterMatch::NoSkip {
+        warnings.push(
+            settings
+                .after_match
+                .span
+                .warning("a match may be held for ever, behind an earlier run that has no deadline")
+                .help(add_within),
+        );
+    }
+    if let Some(span) = settings
+        .alert_on_timeout
+        .filter(|_| !waits().any(|(_, wait)| is_timed(wait) && wait.target != Target::EndAtDeadline && can_wait(wait)))
+    {
+        warnings.push(
+            span.warning("this rule can never time out")
+                .help("a timeout needs a step to wait for, and a `within` or `gap`"),
+        );
+    }
+    if restarts && rule.cooldown == 0 && matches!(pattern.after_match, AfterMatch::NoSkip | AfterMatch::SkipToNext) {
+        let warning = settings.steps[0]
+            .span
+            .warning("a run starts on every reading for as long as this condition lasts, and each can alert");
+        warnings.push(warning.help(
+            "begin at the change, with `prev` or `changed`; or set after_match = \"skip_past_last\" or a `cooldown`",
+        ));
+    }
+    warnings
+}
+
+/// Whether a condition tests a level, which goes on being true from one reading to the next.
+fn lasts(program: &Program<'_>, id: ExprId) -> bool {
+    match program.exprs[usize::from(id)] {
+        Expr::Threshold(comparison, source, ..) => source != Source::Previous && comparison != Comparison::Equal,
+        Expr::And(a, b) => lasts(program, a) && lasts(program, b),
+        Expr::Or(a, b) => lasts(program, a) || lasts(program, b),
+        _ => false,
+    }
+}

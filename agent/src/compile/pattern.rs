@@ -1,0 +1,207 @@
+//! Compiles a pattern's steps, and refuses those that cannot work.
+
+use edgecep_core::program::{self as core, Expr, MAX_STEPS, MAX_WAITS, StepId, Target, Wait};
+
+use super::automaton::{self, Node, Route};
+use super::builder::RuleBuilder;
+use super::lower::Place;
+use super::{FieldOrigin, span_from};
+use crate::config::rule::{AfterMatch, Pattern};
+use crate::config::step::{Body, Step, StepRole, UNBOUNDED};
+use crate::diagnostic::{Diagnostic, Located, nearest};
+
+/// The room for readings is this many per run, unless the pattern is shorter, or one match is longer.
+const TAKES_PER_RUN: u64 = 8;
+
+pub type StepNames<'a> = Vec<(&'a str, Option<StepId>)>;
+
+/// Every named step in order, with an id for each that takes readings.
+pub fn step_names(steps: &[Step]) -> Result<StepNames<'_>, Diagnostic> {
+    let mut names = StepNames::new();
+    let mut pending: Vec<&Step> = steps.iter().rev().collect();
+    while let Some(step) = pending.pop() {
+        match &step.body {
+            Body::Group(inner) => pending.extend(inner.iter().rev()),
+            Body::Named(name) if names.iter().any(|(known, _)| *known == name.value) => {
+                return Err(name.span.error(format!("another step is already called `{}`", name.value)));
+            }
+            Body::Named(name) if names.len() == MAX_STEPS => {
+                return Err(name.span.error(format!("a pattern has at most {MAX_STEPS} steps")));
+            }
+            Body::Named(name) => {
+                let id = names.iter().filter(|(_, id)| id.is_some()).count() as StepId;
+                names.push((name, (!step.is_negative()).then_some(id)));
+            }
+        }
+    }
+    Ok(names)
+}
+
+pub fn compile(
+    builder: &mut RuleBuilder<'_>,
+    pattern: &Pattern,
+    names: &StepNames<'_>,
+) -> Result<core::Pattern, Diagnostic> {
+    let nodes = compile_conditions(builder, &pattern.steps, names, &mut 0)?;
+    check_dotted_names(builder, names)?;
+    let too_many = |_| {
+        builder
+            .rule
+            .name
+            .span
+            .error(format!("after one step, at most {MAX_WAITS} things may come next"))
+            .help("make fewer steps optional")
+    };
+    let (starts, successors) =
+        (automaton::starts(&nodes).map_err(too_many)?, automaton::successors(&nodes, &[]).map_err(too_many)?);
+    check_negative_steps(&pattern.steps, true)?;
+    let routes = || successors.iter().flat_map(|(_, routes)| routes);
+    if pattern.within == 0 && routes().any(|route| route.target == Target::EndAtDeadline && route.limit == 0) {
+        let error = last_absence(&pattern.steps).map_or(builder.rule.name.span, |step| step.span);
+        return Err(error
+            .error("a pattern that can end in `not_followed_by` needs `within`")
+            .help("say how long to wait: within = \"30s\""));
+    }
+
+    let has_limits = starts.iter().chain(routes()).any(|route| route.limit > 0);
+    let (starts, first_step) = (push_waits(builder, &starts), builder.out.steps.len());
+    for (node, routes) in &successors {
+        let then = push_waits(builder, routes);
+        builder.out.steps.push(core::Step { condition: node.condition, then });
+    }
+    let step_id = |name: &Located<String>| match names.iter().find(|(known, _)| *known == name.value) {
+        Some((_, Some(id))) => Ok(*id),
+        Some((_, None)) => Err(name.span.error("a negative step takes no reading to skip to")),
+        None => Err(name
+            .span
+            .error(format!("there is no step `{}`", name.value))
+            .suggest(name, names.iter().map(|(name, _)| *name))),
+    };
+    let (shortest, longest) = match_lengths(&pattern.steps);
+    let needed_by_one = if longest < u64::from(UNBOUNDED) { longest } else { shortest };
+    Ok(core::Pattern {
+        steps: span_from(first_step, &builder.out.steps),
+        starts,
+        within: pattern.within,
+        has_limits,
+        takes_per_run: longest
+            .min(TAKES_PER_RUN)
+            .max(needed_by_one.div_ceil(builder.config.limits.runs.into()))
+            .min(u16::MAX.into()) as u16,
+        after_match: match &pattern.after_match.value {
+            AfterMatch::NoSkip => core::AfterMatch::NoSkip,
+            AfterMatch::SkipToNext => core::AfterMatch::SkipToNext,
+            AfterMatch::SkipPastLast => core::AfterMatch::SkipPastLast,
+            AfterMatch::SkipToFirst(name) => core::AfterMatch::SkipToFirst(step_id(name)?),
+            AfterMatch::SkipToLast(name) => core::AfterMatch::SkipToLast(step_id(name)?),
+        },
+        alert_on_match: pattern.alert_on_match,
+        alert_on_timeout: pattern.alert_on_timeout.is_some(),
+    })
+}
+
+/// `seen` counts the named steps so far: a condition can look at those, its own included.
+fn compile_conditions<'a>(
+    builder: &mut RuleBuilder<'_>,
+    steps: &'a [Step],
+    names: &StepNames<'_>,
+    seen: &mut usize,
+) -> Result<Vec<Node<'a>>, Diagnostic> {
+    let mut nodes = Vec::new();
+    for step in steps {
+        let (id, group) = match &step.body {
+            Body::Group(inner) => (None, compile_conditions(builder, inner, names, seen)?),
+            Body::Named(_) => (names[std::mem::replace(seen, *seen + 1)].1, Vec::new()),
+        };
+        let place = |inverted| Place { steps: names, visible: *seen, inverted };
+        let condition =
+            step.condition.as_ref().map(|text| builder.condition(text, place(step.is_negative()))).transpose()?;
+        let until = step.until.as_ref().map(|text| builder.condition(text, place(true))).transpose()?;
+        let accepts = (step.greedy && step.times.0 != step.times.1).then(|| {
+            let text = "a reading that the greedy step before would accept";
+            let wanted = condition.unwrap_or_else(|| builder.push(Expr::Number(1.0), text));
+            let allowed = until.map(|until| builder.push(Expr::Not(until), text));
+            allowed.map_or(wanted, |allowed| builder.push(Expr::And(wanted, allowed), text))
+        });
+        nodes.push(Node { step, id, group, condition, until, accepts });
+    }
+    Ok(nodes)
+}
+
+/// `x.f` with no step `x` is a nested field, unless it looks much more like a slip for a step.
+fn check_dotted_names(builder: &mut RuleBuilder<'_>, names: &StepNames<'_>) -> Result<(), Diagnostic> {
+    for (path, head, span) in std::mem::take(&mut builder.dotted) {
+        let (step, field) = (&path[..head], &path[head + 1..]);
+        let near = names
+            .iter()
+            .map(|(name, _)| *name)
+            .filter(|name| strsim::damerau_levenshtein(name, step) <= 1 + usize::from(step.len() > 6));
+        let near = nearest(step, near).filter(|_| step.len() > 2);
+        let is_plain_field = builder.uses().any(|(name, origin, _)| name == field && origin == FieldOrigin::Payload);
+        let is_declared = builder.config.inputs.iter().flat_map(|input| &input.fields).any(|known| known.name == path);
+        let or_quote = format!("for a nested field of the reading, write `{path}` in backticks");
+        if let Some(near) = near.filter(|_| !is_declared) {
+            return Err(span
+                .error(format!("there is no step `{step}`"))
+                .help(format!("did you mean `{near}`? Or, {or_quote}")));
+        } else if is_plain_field && !is_declared {
+            return Err(span.error(format!("there is no step `{step}` to take `{field}` from")).help(or_quote));
+        }
+    }
+    Ok(())
+}
+
+/// A negative step has a time of its own only where it ends the pattern.
+fn check_negative_steps(steps: &[Step], ends_pattern: bool) -> Result<(), Diagnostic> {
+    for (index, step) in steps.iter().enumerate() {
+        let is_last = ends_pattern && index + 1 == steps.len();
+        match &step.body {
+            Body::Group(inner) => check_negative_steps(inner, is_last && step.times.1 == 1)?,
+            Body::Named(_) if step.is_negative() && step.within > 0 && !is_last => {
+                let error = step
+                    .span
+                    .error("a negative step guards the wait for the step after it, and has no `within` of its own");
+                return Err(error.help("limit its condition instead: where = \"... and elapsed(a) < 60s\""));
+            }
+            Body::Named(_) => {}
+        }
+    }
+    Ok(())
+}
+
+fn last_absence(steps: &[Step]) -> Option<&Step> {
+    steps.iter().rev().find_map(|step| match &step.body {
+        Body::Group(inner) => last_absence(inner),
+        Body::Named(_) => Some(step).filter(|step| step.role == StepRole::NotFollowedBy),
+    })
+}
+
+/// The least and the most readings in a match.
+fn match_lengths(steps: &[Step]) -> (u64, u64) {
+    steps.iter().filter(|step| !step.is_negative()).fold((0, 0), |(least, most): (u64, u64), step| {
+        let once = if let Body::Group(inner) = &step.body { match_lengths(inner) } else { (1, 1) };
+        let required = if step.optional { 0 } else { step.times.0 };
+        (
+            least.saturating_add(once.0.saturating_mul(required.into())),
+            most.saturating_add(once.1.saturating_mul(step.times.1.into())),
+        )
+    })
+}
+
+fn push_waits(builder: &mut RuleBuilder<'_>, routes: &[Route]) -> core::Span {
+    let out = &mut *builder.out;
+    let first = out.waits.len();
+    for Route { target, guards, limit, counts, kept_levels, repeats, .. } in routes.iter().cloned() {
+        let first_guard = out.guards.len();
+        out.guards.extend(guards);
+        out.waits.push(Wait {
+            target,
+            guards: span_from(first_guard, &out.guards),
+            limit,
+            counts,
+            kept_levels,
+            repeats,
+        });
+    }
+    span_from(first, &out.waits)
+}

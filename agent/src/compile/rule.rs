@@ -1,0 +1,125 @@
+//! Compiles one rule.
+
+use edgecep_core::program::{self as core, Role, RuleKind};
+
+use super::builder::{Need, RuleBuilder};
+use super::lower::Place;
+use super::{FieldOrigin, RuleInfo, SITE_KEY, SITE_MARKER, fingerprint, message, pattern};
+use crate::config::rule::Watch;
+use crate::config::sensors::is_glob;
+use crate::diagnostic::{Diagnostic, Located};
+
+pub fn compile(mut builder: RuleBuilder<'_>) -> Result<(core::Rule, RuleInfo), Diagnostic> {
+    let rule = builder.rule;
+    let steps =
+        if let Watch::Pattern(pattern) = &rule.watch { pattern::step_names(&pattern.steps)? } else { Vec::new() };
+    let kind = match &rule.watch {
+        Watch::When { condition, count, lasting, clear, clear_lasting, repeat } => RuleKind::When(core::When {
+            condition: builder.condition(condition, Place::default())?,
+            count: *count,
+            lasting: *lasting,
+            clear: clear
+                .as_ref()
+                .map(|clear| builder.condition(clear, Place { inverted: true, ..Place::default() }))
+                .transpose()?,
+            clear_lasting: *clear_lasting,
+            repeat: *repeat,
+        }),
+        Watch::Silence { after, field, expect, repeat } => {
+            field.iter().for_each(|field| _ = builder.field(field, Need::Anything));
+            RuleKind::Silence(core::Silence {
+                after: *after,
+                expect: expected_keys(&mut builder, expect)?,
+                repeat: *repeat,
+            })
+        }
+        Watch::Pattern(settings) => RuleKind::Pattern(pattern::compile(&mut builder, settings, &steps)?),
+    };
+
+    let config = builder.config;
+    let mut keys: Vec<&str> = rule.keys.iter().map(|key| config.sensors.resolve(key).0).collect();
+    let has_trigger = |builder: &RuleBuilder<'_>, from| {
+        builder.uses().any(|(_, origin, role)| role == Role::Trigger && origin == from)
+    };
+    let (reads_payload, is_told) =
+        (has_trigger(&builder, FieldOrigin::Payload), has_trigger(&builder, FieldOrigin::Agent));
+    let shares = builder.uses().any(|(_, _, role)| matches!(role, Role::Shared(_)));
+    // A condition that needs nothing from a key's own readings is judged for keys that never speak.
+    if matches!(kind, RuleKind::When(_))
+        && !reads_payload
+        && (shares || is_told)
+        && !keys.iter().any(|key| is_glob(key))
+    {
+        keys.extend((keys.is_empty() && !is_told).then_some(SITE_KEY));
+        if !keys.is_empty() {
+            builder.use_field(SITE_MARKER, FieldOrigin::Marker, Role::Trigger, "", Need::Number);
+            builder.out.site_keys.extend(keys.iter().map(|&key| key.to_owned()));
+        }
+    }
+    let sees_all = !builder.uses().any(|(_, _, role)| role == Role::Trigger);
+    if let (RuleKind::When(core::When { count: 2.., .. }), false, false) = (kind, reads_payload, sees_all) {
+        return Err(rule
+            .name
+            .span
+            .error("`count` counts readings, and this rule's condition names no field of them")
+            .help("use `for`"));
+    }
+
+    rule.include.iter().for_each(|field| _ = builder.shown_field(field));
+    let message = rule.message.as_ref().map(|text| message::compile(&mut builder, text, &steps)).transpose()?;
+    let (fingerprint, inputs) = (fingerprint::of(&builder), input_set(&builder)?);
+    let (fields, trackers) =
+        builder.lay_out().ok_or_else(|| rule.name.span.error("this rule names too many fields"))?;
+    let compiled = core::Rule {
+        name: builder.out.intern(&rule.name),
+        fingerprint,
+        inputs,
+        keys: builder.out.add_names(keys),
+        fields,
+        trackers,
+        sees_all,
+        keeps_previous: builder.keeps_previous,
+        cooldown: rule.cooldown,
+        kind,
+    };
+    let step_names = steps.iter().filter(|(_, id)| id.is_some()).map(|&(name, _)| name.to_owned()).collect();
+    Ok((compiled, RuleInfo { message, step_names, tracker_texts: builder.tracker_texts }))
+}
+
+fn expected_keys(builder: &mut RuleBuilder<'_>, expect: &[Located<String>]) -> Result<core::Span, Diagnostic> {
+    let (config, globs) = (builder.config, &builder.rule.keys);
+    for (index, key) in expect.iter().enumerate() {
+        let name = config.sensors.resolve(key).0;
+        if is_glob(name) || name.is_empty() {
+            return Err(key
+                .span
+                .error("`expect` lists whole keys, since a glob names no sensor that has never spoken"));
+        } else if name.len() > config.limits.key_bytes.into() || index >= config.limits.keys as usize {
+            return Err(key
+                .span
+                .error("there is no room for this key")
+                .help("raise `keys` or `key_bytes` under [limits]"));
+        } else if !globs.is_empty()
+            && !globs.iter().any(|glob| edgecep_core::glob::matches(config.sensors.resolve(glob).0, name))
+        {
+            return Err(key.span.error("this key is expected, but the rule's `keys` leave it out"));
+        }
+    }
+    Ok(builder.out.add_names(expect.iter().map(|key| config.sensors.resolve(key).0)))
+}
+
+/// The set of the core's inputs that the rule sees.
+fn input_set(builder: &RuleBuilder<'_>) -> Result<u64, Diagnostic> {
+    let (config, wanted) = (builder.config, &builder.rule.inputs);
+    if let Some(unknown) = wanted.iter().find(|name| !config.input_names().any(|known| known == name.value)) {
+        return Err(unknown
+            .span
+            .error(format!("there is no input `{}`", unknown.value))
+            .suggest(unknown, config.input_names()));
+    }
+    let sees = |lane: &usize| {
+        wanted.is_empty()
+            || wanted.iter().any(|name| name.value == config.inputs[lane % config.inputs.len()].name.value)
+    };
+    Ok((0..super::lane_count(config)).filter(sees).fold(0, |set, lane| set | 1 << lane))
+}

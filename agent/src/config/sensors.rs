@@ -1,0 +1,106 @@
+//! `[sensors.NAME]`: constants, labels and other names for sensors, by key or glob.
+
+use std::collections::BTreeSet;
+
+use edgecep_core::{Value, glob};
+use foldhash::HashMap;
+
+use super::table::{self, Parsed};
+use super::tree::{Item, Node};
+use crate::decode::classify;
+
+/// A sensor's settings, as name and value.
+type Settings = Vec<(String, Item)>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Sensors {
+    by_key: HashMap<String, Settings>,
+    /// The most specific first.
+    by_glob: Vec<(String, Settings)>,
+    /// For each other name, the key and the name's place among that key's, counted from 1.
+    aliases: HashMap<String, (String, usize)>,
+    /// The names of all settings.
+    pub names: BTreeSet<String>,
+}
+
+pub fn is_glob(key: &str) -> bool {
+    key.contains(['*', '?'])
+}
+
+impl Sensors {
+    pub fn read(&mut self, node: &Node) -> Parsed<()> {
+        for (key, section) in table::entries(node)? {
+            let mut settings = Settings::new();
+            for (name, node) in table::entries(section)? {
+                match &node.value {
+                    _ if name.value == "aliases" || name.value == "alias" => self.read_aliases(key, node)?,
+                    Item::List(_) | Item::Table(_) => {
+                        let error = node.span.error("a sensor's setting is a number, text, true or false");
+                        return Err(error.help("a key with a dot or a star goes in quotes: [sensors.\"freezer-*\"]"));
+                    }
+                    value => settings.push((name.value.clone(), value.clone())),
+                }
+            }
+            self.names.extend(settings.iter().map(|(name, _)| name.clone()));
+            if self.by_key.contains_key(key.as_str()) || self.by_glob.iter().any(|(glob, _)| *glob == key.value) {
+                return Err(key.span.error(format!("`{}` already has a section in another file", key.value)));
+            } else if is_glob(key) {
+                self.by_glob.push((key.value.clone(), settings));
+            } else {
+                self.by_key.insert(key.value.clone(), settings);
+            }
+        }
+        self.by_glob.sort_by_key(|(glob, _)| {
+            std::cmp::Reverse((glob.chars().filter(|c| !"*?".contains(*c)).count(), glob.matches('?').count()))
+        });
+        match table::entries(node)?.iter().find(|(key, _)| self.aliases.contains_key(key.as_str())) {
+            Some((key, _)) => Err(key.span.error(format!(
+                "`{}` is another name for `{}`: put its settings there",
+                key.value,
+                self.aliases[key.as_str()].0
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn read_aliases(&mut self, key: &str, node: &Node) -> Parsed<()> {
+        if is_glob(key) {
+            return Err(node.span.error("aliases belong to one sensor, not to a glob"));
+        }
+        for (place, alias) in (1..).zip(table::list(table::located)(node)?).filter(|(_, alias)| alias.value != key) {
+            if let Some((other, _)) = self.aliases.insert(alias.value.clone(), (key.into(), place)) {
+                return Err(alias.span.error(format!("`{}` is already another name for `{other}`", alias.value)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The key that a device's name stands for, and which of that key's devices it is: 0 for the key itself.
+    #[inline]
+    pub fn resolve<'a>(&'a self, name: &'a str) -> (&'a str, usize) {
+        if self.aliases.is_empty() {
+            return (name, 0);
+        }
+        self.aliases.get(name).map_or((name, 0), |(key, place)| (key, *place))
+    }
+
+    /// The most devices that make up one sensor.
+    pub fn most_devices(&self) -> usize {
+        1 + self.aliases.values().map(|&(_, place)| place).max().unwrap_or(0)
+    }
+
+    /// The sections that apply to a key, the most specific first.
+    fn sections(&self, key: &str) -> impl Iterator<Item = &[(String, Item)]> {
+        let globs =
+            self.by_glob.iter().filter(move |(pattern, _)| glob::matches(pattern, key)).map(|(_, settings)| settings);
+        self.by_key.get(key).into_iter().chain(globs).map(Vec::as_slice)
+    }
+
+    pub fn get(&self, key: &str, name: &str) -> Option<Value<'_>> {
+        match &self.sections(key).flatten().find(|(own, _)| own == name)?.1 {
+            Item::Number(number) => Some(Value::Number(*number)),
+            Item::Bool(flag) => Some(Value::Bool(*flag)),
+            item => item.as_text().map(|text| classify(text).unwrap_or(Value::Text(text))),
+        }
+    }
+}

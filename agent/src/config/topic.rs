@@ -1,0 +1,238 @@
+//! Topic filters with named levels, and the templates of the topics that the agent publishes to.
+
+use std::ops::Range;
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use super::table::{self, Parsed};
+use super::tree::Node;
+
+const MAX_TOPIC_BYTES: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq)]
+enum Level {
+    Literal(String),
+    /// `+` or `{name}`.
+    One,
+    /// `#` or `{name...}`.
+    Many,
+}
+
+/// An MQTT filter in which `{name}` captures one level, and `{name...}` one or more.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicPattern {
+    levels: Vec<(Level, Option<String>)>,
+}
+
+impl TopicPattern {
+    pub fn parse(text: &str) -> Result<TopicPattern, String> {
+        if text.is_empty() || text.len() > MAX_TOPIC_BYTES || text.contains(char::is_control) {
+            return Err(format!("a topic takes from 1 to {MAX_TOPIC_BYTES} bytes, and no control characters"));
+        }
+        if text.starts_with("$share/") {
+            return Err("a shared subscription would give each agent only part of a sensor's readings".into());
+        }
+        let levels =
+            text.split('/').map(|level| match level.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+                Some(name) if name.trim_end_matches('.').is_empty() || name.contains(['{', '}']) => {
+                    Err(format!("`{level}` needs one name between its braces"))
+                }
+                Some(name) => Ok(name
+                    .strip_suffix("...")
+                    .map_or((Level::One, Some(name.into())), |name| (Level::Many, Some(name.into())))),
+                None if level == "+" => Ok((Level::One, None)),
+                None if level == "#" => Ok((Level::Many, None)),
+                None if level.contains(['+', '#', '{', '}']) => {
+                    Err(format!("in `{level}`, a wildcard or placeholder must be a whole level"))
+                }
+                None => Ok((Level::Literal(level.into()), None)),
+            });
+        let pattern = TopicPattern { levels: levels.collect::<Result<_, _>>()? };
+        if pattern.levels.iter().filter(|(level, _)| *level == Level::Many).count() > 1 {
+            return Err("only one part of a topic can span levels".into());
+        }
+        if let Some((_, name)) = pattern
+            .names()
+            .enumerate()
+            .find(|&(index, name)| pattern.names().take(index).any(|earlier| earlier == name))
+        {
+            return Err(format!("`{{{name}}}` appears twice"));
+        }
+        Ok(pattern)
+    }
+
+    pub fn read(node: &Node) -> Parsed<TopicPattern> {
+        TopicPattern::parse(&table::text(node)?).map_err(|message| node.span.error(message))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.levels.iter().filter_map(|(_, name)| name.as_deref())
+    }
+
+    /// The same pattern below the fixed levels that `other` begins with.
+    pub fn below(&self, other: &TopicPattern) -> TopicPattern {
+        let fixed = other.levels.iter().take_while(|(level, _)| matches!(level, Level::Literal(_)));
+        TopicPattern { levels: fixed.chain(&self.levels).cloned().collect() }
+    }
+
+    /// The levels of the filter to subscribe with.
+    pub fn filter(&self) -> Vec<&str> {
+        let end =
+            self.levels.iter().position(|(level, _)| *level == Level::Many).map_or(self.levels.len(), |at| at + 1);
+        let spell = |level| match level {
+            &Level::Literal(ref text) => text.as_str(),
+            Level::One => "+",
+            Level::Many => "#",
+        };
+        self.levels[..end].iter().map(|(level, _)| spell(level)).collect()
+    }
+
+    /// Whether a topic fits. If so, `captures` has the place of each named level.
+    pub fn matches(&self, topic: &str, captures: &mut Vec<Range<usize>>) -> bool {
+        captures.clear();
+        if topic.starts_with('$') && !matches!(self.levels[0].0, Level::Literal(_)) {
+            return false;
+        }
+        let mut start = 0;
+        for (index, (level, name)) in self.levels.iter().enumerate() {
+            let after = self.levels.len() - index - 1;
+            let Some(rest) = topic.as_bytes().get(start..) else {
+                return *level == Level::Many && after == 0 && name.is_none();
+            };
+            let length = match level {
+                Level::Many if after == 0 => Some(rest.len()),
+                Level::Many => memchr::memrchr_iter(b'/', rest).nth(after - 1),
+                _ => Some(rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len())),
+            };
+            let Some(length) =
+                length.filter(|&length| !matches!(level, Level::Literal(text) if text.as_bytes() != &rest[..length]))
+            else {
+                return false;
+            };
+            if name.is_some() {
+                captures.push(start..start + length);
+            }
+            start += length + 1;
+        }
+        start > topic.len()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Placeholder {
+    Gateway,
+    Rule,
+    Key,
+    Kind,
+    Severity,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Part {
+    Text(String),
+    Placeholder(Placeholder),
+}
+
+/// A topic to publish to, with placeholders that can only ever fill part of one level.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicTemplate(Vec<Part>);
+
+const PLACEHOLDERS: [(&str, Placeholder); 5] = [
+    ("gateway", Placeholder::Gateway),
+    ("rule", Placeholder::Rule),
+    ("key", Placeholder::Key),
+    ("kind", Placeholder::Kind),
+    ("severity", Placeholder::Severity),
+];
+
+const RESERVED: &AsciiSet = &CONTROLS.add(b'/').add(b'+').add(b'#').add(b'%').add(b'$');
+
+impl TopicTemplate {
+    pub fn parse(text: &str) -> Result<TopicTemplate, String> {
+        if text.is_empty()
+            || text.len() > MAX_TOPIC_BYTES
+            || text.contains(|c: char| c.is_control() || c == '+' || c == '#')
+        {
+            return Err(format!(
+                "a topic to publish to takes from 1 to {MAX_TOPIC_BYTES} bytes, with no `+`, `#` or control character"
+            ));
+        }
+        let mut pieces = text.split('{');
+        let mut parts = vec![Part::Text(pieces.next().unwrap_or_default().into())];
+        for piece in pieces {
+            let (name, text) = piece.split_once('}').ok_or("a `{` is never closed")?;
+            let unknown = || {
+                format!(
+                    "unknown placeholder `{{{name}}}`: there are {{gateway}}, {{rule}}, {{key}}, {{kind}} and {{severity}}"
+                )
+            };
+            let placeholder = PLACEHOLDERS.iter().find(|known| known.0 == name).ok_or_else(unknown)?.1;
+            parts.extend([Part::Placeholder(placeholder), Part::Text(text.into())]);
+        }
+        Ok(TopicTemplate(parts))
+    }
+
+    pub fn read(node: &Node) -> Parsed<TopicTemplate> {
+        TopicTemplate::parse(&table::text(node)?).map_err(|message| node.span.error(message))
+    }
+
+    /// Percent-encodes whatever in a value could alter the topic or make a broker refuse it.
+    pub fn render<'a>(&self, value: impl Fn(Placeholder) -> &'a str) -> String {
+        let mut topic = String::with_capacity(64);
+        for part in &self.0 {
+            match part {
+                Part::Text(text) => topic.push_str(text),
+                Part::Placeholder(placeholder) => {
+                    for c in value(*placeholder).chars() {
+                        let is_noncharacter = ('\u{fdd0}'..='\u{fdef}').contains(&c) || u32::from(c) & 0xfffe == 0xfffe;
+                        if c.is_ascii() || c.is_control() || is_noncharacter {
+                            topic.extend(utf8_percent_encode(c.encode_utf8(&mut [0; 4]), RESERVED));
+                        } else {
+                            topic.push(c);
+                        }
+                    }
+                }
+            }
+        }
+        topic
+    }
+
+    /// Whether this template could produce a topic.
+    pub fn covers(&self, gateway: &str, topic: &str) -> bool {
+        let rendered = self.render(|placeholder| if placeholder == Placeholder::Gateway { gateway } else { "{" });
+        let levels: Vec<_> = rendered.split('/').map(|level| if level.contains('{') { "+" } else { level }).collect();
+        TopicPattern::parse(&levels.join("/")).is_ok_and(|pattern| pattern.matches(topic, &mut Vec::new()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn captures(pattern: &str, topic: &str) -> Option<Vec<String>> {
+        let mut found = Vec::new();
+        TopicPattern::parse(pattern)
+            .unwrap()
+            .matches(topic, &mut found)
+            .then(|| found.into_iter().map(|at| topic[at].into()).collect())
+    }
+
+    #[test]
+    fn patterns_capture_levels() {
+        assert_eq!(captures("a/{x}/+/{y}", "a/é//z").unwrap(), ["é", "z"]);
+        assert_eq!(captures("a/{x...}/state", "a/b/c d/state").unwrap(), ["b/c d"]);
+        assert_eq!(captures("$aws/{x}", "$aws/1").unwrap(), ["1"]);
+        assert!(captures("a/#", "a").is_some() && captures("#", "é/x").is_some());
+        for (pattern, topic) in
+            [("#", "$SYS/x"), ("a/+", "a"), ("a/+", "a/b/c"), ("a/{x...}", "a"), ("a/#/set", "a/set"), ("a", "ab")]
+        {
+            assert_eq!(captures(pattern, topic), None, "{pattern} on {topic}");
+        }
+    }
+
+    #[test]
+    fn a_key_stays_inside_its_level() {
+        let topic = TopicTemplate::parse("{key}/x").unwrap().render(|_| "$a/+#\0%é\u{85}\u{ffff}");
+        assert_eq!(topic, "%24a%2F%2B%23%00%25é%C2%85%EF%BF%BF/x");
+    }
+}

@@ -1,0 +1,383 @@
+//! Builds readings from the fields that a format finds.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use edgecep_core::{FieldId, Micros, Timestamp, Value};
+use xxhash_rust::xxh64::xxh64;
+
+use super::batch::{self, Batch, Item};
+use super::plan::{Path, Plan, Target};
+use super::stamp::{self, StampError};
+use super::{Collector, FieldSurvey, Interest, Problem, Raw};
+use crate::compile::Rulebook;
+
+/// The most readings in one message.
+pub const MAX_RECORDS: usize = 10_000;
+const REPEAT_SLOTS: usize = 256;
+
+/// A reading so far. Its text is cut just past each limit, which is enough for the engine to refuse it.
+#[derive(Default)]
+struct Draft {
+    values: Vec<u8>,
+    text: String,
+    key_parts: Vec<Range<usize>>,
+    /// The key that the format gives, and the name of a tag.
+    own_key: Range<usize>,
+    tag_name: Range<usize>,
+    tag_value: Range<usize>,
+    tag: Option<u32>,
+    is_bad_quality: bool,
+    stamp: Option<Timestamp>,
+    unique: Option<u64>,
+    has_value: bool,
+}
+
+impl Draft {
+    #[inline]
+    fn reset(&mut self, key_parts: usize) {
+        self.values.clear();
+        self.text.clear();
+        self.key_parts.clear();
+        self.key_parts.resize(key_parts, 0..0);
+        (self.own_key, self.tag_name, self.tag_value, self.tag) = (0..0, 0..0, 0..0, None);
+        (self.is_bad_quality, self.stamp, self.unique, self.has_value) = (false, None, None, false);
+    }
+
+    /// Starts a record with what its envelope says.
+    fn inherit(&mut self, envelope: &Draft) {
+        self.reset(0);
+        self.values.extend(&envelope.values);
+        self.text.push_str(&envelope.text);
+        self.key_parts.extend_from_slice(&envelope.key_parts);
+        (self.own_key, self.stamp) = (envelope.own_key.clone(), envelope.stamp);
+    }
+
+    #[inline]
+    fn keep(&mut self, text: &str, limit: usize) -> Range<usize> {
+        let start = self.text.len();
+        self.text.push_str(cut(text, limit));
+        start..self.text.len()
+    }
+}
+
+#[inline]
+fn cut(text: &str, limit: usize) -> &str {
+    if text.len() <= limit { text } else { &text[..text.ceil_char_boundary(limit + 1)] }
+}
+
+/// What lasts from one message to the next.
+pub struct Workspace {
+    draft: Draft,
+    envelope: Draft,
+    pub survey: FieldSurvey,
+    settings: Vec<(FieldId, String)>,
+    /// By a hash of the key: a hash of its last reading, and when that came.
+    repeats: Vec<(u64, Micros)>,
+}
+
+impl Workspace {
+    pub fn new(book: &Rulebook) -> Workspace {
+        let settings = book
+            .compiled
+            .fields_from(crate::compile::FieldOrigin::Setting)
+            .map(|(field, name)| (field, name.into()))
+            .collect();
+        let repeats =
+            vec![(0, 0); if book.config.inputs.iter().any(|input| input.drop_repeats > 0) { REPEAT_SLOTS } else { 0 }];
+        Workspace {
+            draft: Draft::default(),
+            envelope: Draft::default(),
+            survey: FieldSurvey::new(book),
+            settings,
+            repeats,
+        }
+    }
+}
+
+/// Collects one message, or one row of a table.
+pub struct Drafting<'a> {
+    book: &'a Rulebook,
+    plan: &'a Plan,
+    workspace: &'a mut Workspace,
+    pub batch: &'a mut Batch,
+    /// The key if nothing else gives one.
+    default_key: &'a str,
+    /// The name of a bare value.
+    pub bare_name: &'a str,
+    pub retained: bool,
+    /// When it arrived, or the time of the row before.
+    pub near: Timestamp,
+    pub problem: Option<Problem>,
+    /// A field that has text where rules need a number.
+    pub stray_text: Option<FieldId>,
+    pub records: usize,
+}
+
+impl<'a> Drafting<'a> {
+    #[inline]
+    pub fn new(
+        book: &'a Rulebook,
+        plan: &'a Plan,
+        workspace: &'a mut Workspace,
+        batch: &'a mut Batch,
+        default_key: &'a str,
+        near: Timestamp,
+    ) -> Self {
+        Drafting {
+            book,
+            plan,
+            workspace,
+            batch,
+            default_key,
+            bare_name: "value",
+            retained: false,
+            near,
+            problem: None,
+            stray_text: None,
+            records: 0,
+        }
+    }
+
+    #[inline]
+    pub fn begin(&mut self) {
+        self.workspace.draft.reset(self.plan.key_parts);
+        self.records = 0;
+    }
+
+    #[inline]
+    pub fn has_value(&self) -> bool {
+        self.workspace.draft.has_value
+    }
+
+    #[inline]
+    pub fn stamp_so_far(&self) -> Option<Timestamp> {
+        self.workspace.draft.stamp
+    }
+
+    /// Takes a value for which there is a plan.
+    #[inline]
+    pub fn apply(&mut self, path: &Path, raw: Raw<'_>) {
+        let (draft, limits) = (&mut self.workspace.draft, &self.book.config.limits);
+        let (mut is_some, mut is_ruled_out) = (false, false);
+        for target in &path.targets {
+            match target {
+                Target::Field { field, as_text, cleaning } => {
+                    let value = raw
+                        .value(*as_text)
+                        .and_then(|value| cleaning.as_ref().map_or(Some(value), |cleaning| cleaning.apply(value)));
+                    is_some |= value.is_some();
+                    is_ruled_out = !is_some && (is_ruled_out || cleaning.is_some());
+                    let (Some(field), Some(value)) = (*field, value) else { continue };
+                    self.workspace.survey.note_carried(field);
+                    if !as_text && matches!(value, Value::Text(_)) {
+                        self.stray_text = Some(field);
+                    }
+                    let value = match value {
+                        Value::Text(text) => Value::Text(cut(text, limits.text_bytes.into())),
+                        Value::Spelled(text, number) if text.len() > limits.text_bytes.into() => Value::Number(number),
+                        other => other,
+                    };
+                    batch::pack(&mut draft.values, field, value);
+                }
+                Target::KeyPart(part) => {
+                    draft.key_parts[*part] = draft.keep(&raw.spelling().unwrap_or_default(), limits.key_bytes.into())
+                }
+                Target::Time => {
+                    let stamp = match raw {
+                        Raw::Text(text) if !text.is_empty() => self.plan.stamps.read(text, self.near),
+                        Raw::Number(count) => stamp::from_epoch(count).ok_or(StampError::Unreadable),
+                        _ => continue,
+                    };
+                    match stamp {
+                        Ok(stamp) => draft.stamp = Some(stamp),
+                        Err(error) => {
+                            self.problem =
+                                Some(Problem::Stamp(error, crate::units::excerpt(&raw.spelling().unwrap_or_default())))
+                        }
+                    }
+                }
+                Target::Unique => draft.unique = raw.spelling().map(|id| xxh64(id.as_bytes(), 0)),
+                Target::TagName => draft.tag_name = draft.keep(&raw.spelling().unwrap_or_default(), 1024),
+                Target::TagValue => draft.tag_value = draft.keep(&raw.spelling().unwrap_or_default(), 1024),
+                Target::TagQuality => draft.is_bad_quality = !is_good_quality(raw),
+            }
+        }
+        draft.has_value |= !path.is_label && !is_ruled_out && (is_some || raw.value(false).is_some());
+    }
+
+    /// Takes a value for which there is none. It can still make the message a reading.
+    #[inline]
+    pub fn pass_over(&mut self, raw: Raw<'_>) {
+        self.workspace.draft.has_value = self.has_value() || raw.value(false).is_some();
+    }
+
+    fn measurement(&mut self, name: &str, raw: Raw<'_>) {
+        self.workspace.survey.note_name(name);
+        match self.plan.path(name) {
+            Some(planned) => self.apply(planned, raw),
+            None => self.pass_over(raw),
+        }
+    }
+
+    fn is_measured(&self, path: &str) -> bool {
+        let is_below = |root: &str| path.strip_prefix(root).is_some_and(|rest| rest.starts_with('.'));
+        self.plan.input.tags.is_none() && self.plan.input.root.as_deref().is_none_or(is_below)
+    }
+
+    /// Ends the message. If it had no records, it is itself the reading.
+    #[inline]
+    pub fn finish(&mut self) {
+        if self.records == 0 {
+            self.commit();
+        }
+    }
+
+    fn resolve_tag(&mut self) {
+        let draft = &self.workspace.draft;
+        let (name, value) =
+            (draft.text[draft.tag_name.clone()].to_owned(), draft.text[draft.tag_value.clone()].to_owned());
+        if draft.is_bad_quality || name.is_empty() {
+            return;
+        }
+        let split = self.plan.input.tags.as_ref().and_then(|tags| name.rsplit_once(tags.split.as_deref()?));
+        split.iter().for_each(|(sensor, _)| self.own_key(sensor));
+        self.tag(split.map_or(&name, |(_, field)| field), Raw::Text(&value));
+    }
+
+    #[inline]
+    fn commit(&mut self) {
+        if self.plan.input.tags.is_some() {
+            self.resolve_tag();
+        }
+        let (draft, keys) = (&self.workspace.draft, &mut self.batch.keys);
+        if !draft.has_value || draft.is_bad_quality {
+            return;
+        }
+        let start = keys.len();
+        for part in draft.key_parts.iter().filter(|part| !part.is_empty()) {
+            keys.push_str(if keys.len() > start { "/" } else { "" });
+            keys.push_str(&draft.text[part.clone()]);
+        }
+        if draft.key_parts.is_empty() {
+            let own = &draft.text[draft.own_key.clone()];
+            keys.push_str(if own.is_empty() {
+                cut(self.default_key, self.book.config.limits.key_bytes.into())
+            } else {
+                own
+            });
+        }
+        if keys.len() == start {
+            self.problem = Some(Problem::NoKey);
+            return;
+        }
+        let sensors = &self.book.config.sensors;
+        let (key, device) = sensors.resolve(&keys[start..]);
+        let alias_of = (device > 0).then(|| key.to_owned());
+        if self.plan.input.drop_repeats > 0
+            && is_repeat(&mut self.workspace.repeats, &keys[start..], draft, self.near.0, self.plan.input.drop_repeats)
+        {
+            return keys.truncate(start);
+        }
+        if let Some(key) = alias_of {
+            keys.replace_range(start.., &key);
+        }
+        let first_value = self.batch.values.len();
+        self.batch.values.extend_from_slice(&draft.values);
+        for (field, name) in &self.workspace.settings {
+            batch::pack(&mut self.batch.values, *field, sensors.get(&keys[start..], name).unwrap_or(Value::Unset));
+        }
+        self.batch.items.push(Item {
+            input: self.book.lane(self.plan.index, device),
+            retained: self.retained,
+            stamp: draft.stamp,
+            unique: draft.unique,
+            key: start..keys.len(),
+            values: first_value..self.batch.values.len(),
+            tag: draft.tag,
+        });
+    }
+}
+
+/// Whether a reading says just what its key's last one did, and comes soon after that.
+fn is_repeat(table: &mut [(u64, Micros)], key: &str, draft: &Draft, now: Micros, interval: Micros) -> bool {
+    let key_hash = xxh64(key.as_bytes(), draft.tag.unwrap_or(0).into());
+    let (last, content) = (&mut table[key_hash as usize % REPEAT_SLOTS], xxh64(&draft.values, key_hash));
+    let repeats = last.0 == content && now.abs_diff(last.1) < interval as u64;
+    if !repeats {
+        *last = (content, now);
+    }
+    repeats
+}
+
+/// True, a word such as `good`, 1, or the 192 and up of OPC DA.
+fn is_good_quality(raw: Raw<'_>) -> bool {
+    match raw.value(true) {
+        Some(Value::Text(word)) => {
+            word.eq_ignore_ascii_case("ok") || word.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("good"))
+        }
+        value => value.and_then(Value::number).is_some_and(|code| code == 1.0 || (192.0..256.0).contains(&code)),
+    }
+}
+
+impl Collector for Drafting<'_> {
+    #[inline]
+    fn interest(&self, path: &str) -> Interest {
+        match self.plan.path(path) {
+            Some(path) if path.holds_records && self.records == 0 => Interest::Records,
+            Some(path) if path.leads_on => Interest::Descend,
+            _ if !self.has_value() || self.workspace.survey.is_looking() => Interest::Descend,
+            _ => Interest::Skip,
+        }
+    }
+
+    #[inline]
+    fn field(&mut self, path: &str, raw: Raw<'_>) {
+        if self.plan.input.root.as_deref() == Some(path) {
+            return self.bare(raw);
+        }
+        self.workspace.survey.note_name(path);
+        match self.plan.path(path) {
+            Some(planned) if !planned.targets.is_empty() || planned.is_label => self.apply(planned, raw),
+            _ if self.is_measured(path) => self.pass_over(raw),
+            _ => {}
+        }
+    }
+
+    fn bare(&mut self, raw: Raw<'_>) {
+        self.measurement(self.bare_name, raw);
+    }
+
+    fn tag(&mut self, name: &str, raw: Raw<'_>) {
+        self.workspace.draft.tag = Some(foldhash::fast::FixedState::default().hash_one(name) as u32);
+        self.measurement(name, raw);
+    }
+
+    fn label(&mut self, name: &str, text: &str) {
+        let had_value = self.has_value();
+        self.field(name, Raw::Text(text));
+        self.workspace.draft.has_value = had_value;
+    }
+
+    fn own_key(&mut self, key: &str) {
+        self.workspace.draft.own_key = self.workspace.draft.keep(key, self.book.config.limits.key_bytes.into());
+    }
+
+    fn stamp(&mut self, stamp: Timestamp) {
+        self.workspace.draft.stamp = Some(stamp);
+    }
+
+    fn begin_record(&mut self) -> Result<(), String> {
+        let Workspace { draft, envelope, .. } = self.workspace;
+        if self.records == 0 {
+            std::mem::swap(draft, envelope);
+        }
+        draft.inherit(envelope);
+        self.records += 1;
+        if self.records > MAX_RECORDS { Err(format!("it has more than {MAX_RECORDS} readings")) } else { Ok(()) }
+    }
+
+    fn end_record(&mut self) {
+        self.commit();
+    }
+}

@@ -1,0 +1,258 @@
+//! Messages to readings. Each format finds fields; one collector makes readings of them.
+
+mod batch;
+mod draft;
+mod influx;
+pub mod json;
+mod plan;
+mod senml;
+mod sparkplug;
+pub mod stamp;
+mod survey;
+mod value;
+mod wire;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use edgecep_core::Timestamp;
+
+pub use self::batch::{Batch, Decoded, pack};
+pub use self::draft::{Drafting, Workspace};
+pub use self::plan::{Path, Plan, Target};
+pub use self::sparkplug::{Birth, Births};
+use self::stamp::StampError;
+pub use self::survey::FieldSurvey;
+pub use self::value::{Raw, classify};
+use crate::compile::Rulebook;
+use crate::config::input::Format;
+use crate::units::Size;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Message<'a> {
+    pub topic: &'a str,
+    pub payload: &'a [u8],
+    pub retained: bool,
+}
+
+/// What a format hands its findings to.
+pub trait Collector {
+    /// What to do with an object or array.
+    fn interest(&self, path: &str) -> Interest;
+    fn field(&mut self, path: &str, raw: Raw<'_>);
+    /// A value that is the whole payload.
+    fn bare(&mut self, raw: Raw<'_>);
+    /// The one field of a record. Those of one sensor and time are one reading.
+    fn tag(&mut self, name: &str, raw: Raw<'_>);
+    /// A field that says which reading this is, and measures nothing.
+    fn label(&mut self, name: &str, text: &str);
+    /// The sensor, by the format's own account.
+    fn own_key(&mut self, key: &str);
+    fn stamp(&mut self, stamp: Timestamp);
+    /// Begins one of several readings, which inherits what came before the first.
+    fn begin_record(&mut self) -> Result<(), String>;
+    fn end_record(&mut self);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Interest {
+    Skip,
+    Descend,
+    /// It is an array of readings.
+    Records,
+}
+
+/// What is wrong with a message.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Problem {
+    Oversized {
+        bytes: usize,
+        limit: usize,
+    },
+    Unreadable(String),
+    NoKey,
+    /// The reading is kept, with the time of its arrival.
+    Stamp(StampError, String),
+}
+
+impl std::fmt::Display for Problem {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Problem::Oversized { bytes, limit } => {
+                write!(f, "it has {}, and `message_bytes` is {}", Size(*bytes as u64), Size(*limit as u64))
+            }
+            Problem::Unreadable(reason) => f.write_str(reason),
+            Problem::NoKey => f.write_str("it has no value for its input's key"),
+            Problem::Stamp(StampError::Unreadable, text) => write!(f, "`{text}` is not a time"),
+            Problem::Stamp(StampError::Ambiguous, text) => {
+                write!(f, "`{text}` could be day-first or month-first: set the input's `date_order`")
+            }
+        }
+    }
+}
+
+/// What a format needs to remember or borrow from one message to the next.
+#[derive(Default)]
+pub struct FormatState {
+    pub births: Births,
+    /// Births that have been learnt, and not yet stored.
+    pub learnt: Vec<Birth>,
+    path: String,
+}
+
+impl FormatState {
+    /// Reads a payload. `restart` undoes what the collector has been given. Returns a fault that cost
+    /// only part of the message, if there was one.
+    pub fn read<C: Collector>(
+        &mut self,
+        format: Format,
+        message: Message<'_>,
+        arrival: Timestamp,
+        collector: &mut C,
+        restart: impl Fn(&mut C),
+    ) -> Result<Option<String>, String> {
+        let text = || str::from_utf8(message.payload).map(json::trimmed).map_err(|_| "it is not UTF-8 text");
+        match format {
+            Format::Json => {
+                let text = text()?;
+                json::read(text, &mut self.path, collector).or_else(|failure| {
+                    let mended = json::without_bare_words(text).ok_or(failure)?;
+                    restart(collector);
+                    json::read(&mended, &mut self.path, collector)
+                })?;
+            }
+            Format::Senml => senml::read(text()?, arrival, collector)?,
+            Format::Influx => return influx::read(text()?, collector),
+            Format::Sparkplug => {
+                return sparkplug::read(message.topic, message.payload, &mut self.births, &mut self.learnt, collector);
+            }
+            Format::Postcard => wire::read(message.payload, collector)?,
+        }
+        Ok(None)
+    }
+}
+
+/// Takes messages through a configuration's inputs.
+pub struct Decoder {
+    book: Arc<Rulebook>,
+    plans: Vec<Plan>,
+    pub workspace: Workspace,
+    pub formats: FormatState,
+    captures: Vec<Range<usize>>,
+    /// What this gateway's alerts have after their id.
+    own_signature: String,
+}
+
+/// What became of a message.
+#[derive(Default)]
+pub struct Outcome {
+    /// Some input's topic fits it.
+    pub is_wanted: bool,
+    pub problem: Option<Problem>,
+}
+
+impl Decoder {
+    pub fn new(book: &Arc<Rulebook>) -> Decoder {
+        Decoder {
+            plans: book
+                .config
+                .inputs
+                .iter()
+                .enumerate()
+                .map(|(index, input)| Plan::new(book, index, input.clone()))
+                .collect(),
+            workspace: Workspace::new(book),
+            formats: FormatState::default(),
+            captures: Vec::new(),
+            own_signature: format!(
+                "\",\"gateway\":{},\"rule\":",
+                serde_json::Value::from(book.config.gateway.as_str())
+            ),
+            book: book.clone(),
+        }
+    }
+
+    /// A broker or a bridge can bring back what the agent itself published, on any topic.
+    fn is_own(&self, message: Message<'_>) -> bool {
+        let after_id = message.payload.strip_prefix(b"{\"id\":\"").and_then(|rest| rest.get(16..));
+        after_id.is_some_and(|rest| rest.starts_with(self.own_signature.as_bytes()))
+            || self.book.config.upstream.status_topic.as_deref() == Some(message.topic)
+    }
+
+    fn fits(plan: &Plan, topic: &str, captures: &mut Vec<Range<usize>>) -> bool {
+        let input = &plan.input;
+        !input.exclude.iter().any(|pattern| pattern.matches(topic, captures))
+            && input.topic.as_ref().is_some_and(|pattern| pattern.matches(topic, captures))
+    }
+
+    pub fn wants(&mut self, topic: &str) -> bool {
+        self.plans.iter().any(|plan| Decoder::fits(plan, topic, &mut self.captures))
+    }
+
+    /// Adds a message's readings to `batch`, through each input whose topic fits.
+    pub fn decode(&mut self, message: Message<'_>, arrival: Timestamp, batch: &mut Batch) -> Outcome {
+        let mut outcome = Outcome::default();
+        if self.is_own(message) {
+            return outcome;
+        }
+        for index in 0..self.plans.len() {
+            if Decoder::fits(&self.plans[index], message.topic, &mut self.captures) {
+                outcome = Outcome {
+                    is_wanted: true,
+                    problem: self.decode_through(index, message, arrival, batch).or(outcome.problem),
+                };
+            }
+        }
+        outcome
+    }
+
+    /// Takes a message through an input that has no topic, with its topic for the key.
+    pub fn decode_without_topic(&mut self, message: Message<'_>, arrival: Timestamp, batch: &mut Batch) -> Outcome {
+        self.captures.clear();
+        let index = self.plans.iter().position(|plan| plan.input.topic.is_none());
+        Outcome {
+            is_wanted: index.is_some(),
+            problem: index.and_then(|index| self.decode_through(index, message, arrival, batch)),
+        }
+    }
+
+    fn decode_through(
+        &mut self,
+        index: usize,
+        message: Message<'_>,
+        arrival: Timestamp,
+        batch: &mut Batch,
+    ) -> Option<Problem> {
+        let (plan, limit, first) = (&self.plans[index], self.book.config.message_bytes, batch.items.len());
+        match message.payload.len() {
+            0 => return None,
+            bytes if bytes > limit => return Some(Problem::Oversized { bytes, limit }),
+            _ => self.workspace.survey.next_message(),
+        }
+        let level = |index: usize| &message.topic[self.captures[index].clone()];
+        let mut drafting = Drafting::new(&self.book, plan, &mut self.workspace, batch, message.topic, arrival);
+        (drafting.bare_name, drafting.retained) = (plan.field_placeholder.map_or("value", level), message.retained);
+        let start = |drafting: &mut Drafting<'_>| {
+            drafting.batch.items.truncate(first);
+            drafting.begin();
+            plan.placeholders
+                .iter()
+                .enumerate()
+                .for_each(|(index, path)| drafting.apply(path, Raw::Text(level(index))));
+        };
+        start(&mut drafting);
+        match self.formats.read(plan.input.format, message, arrival, &mut drafting, start) {
+            Ok(fault) => {
+                drafting.finish();
+                if drafting.records > 1 {
+                    drafting.batch.tidy(first);
+                }
+                fault.map(Problem::Unreadable).or(drafting.problem)
+            }
+            Err(reason) => {
+                batch.items.truncate(first);
+                Some(Problem::Unreadable(reason))
+            }
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Time stamps as devices and spreadsheets write them.
+
+use edgecep_core::{Micros, Timestamp};
+use jiff::civil::DateTime;
+use jiff::tz::{Offset, TimeZone};
+
+use crate::config::input::DateOrder;
+
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
+const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StampError {
+    Unreadable,
+    /// It could be day-first or month-first.
+    Ambiguous,
+}
+
+#[derive(Clone, Debug)]
+pub struct StampReader {
+    pub zone: TimeZone,
+    pub order: Option<DateOrder>,
+}
+
+/// Seconds, milliseconds, microseconds or nanoseconds since 1970, told apart by their size.
+pub fn from_epoch(count: f64) -> Option<Timestamp> {
+    let micros = match count.abs() {
+        ..1e11 => count * 1e6,
+        ..1e14 => count * 1e3,
+        ..1e17 => count,
+        _ => count / 1e3,
+    };
+    (micros.abs() < 2.5e17).then(|| Timestamp(micros.round() as Micros))
+}
+
+#[inline]
+pub fn from_whole_epoch(count: i64) -> Timestamp {
+    Timestamp(match count.unsigned_abs() {
+        ..100_000_000_000 => count * 1_000_000,
+        ..100_000_000_000_000 => count * 1000,
+        ..100_000_000_000_000_000 => count,
+        _ => count / 1000,
+    })
+}
+
+impl StampReader {
+    /// In the hour that a zone repeats each autumn, the reading nearer to `near` is taken.
+    #[inline]
+    pub fn read(&self, text: &str, near: Timestamp) -> Result<Timestamp, StampError> {
+        let text = text.trim_ascii();
+        // Fourteen digits that begin like this would be milliseconds in the 27th century.
+        let is_compact_date = text.len() == 14 && text.starts_with("20");
+        match text.parse::<i64>() {
+            Ok(count) if !is_compact_date => Ok(from_whole_epoch(count)),
+            _ => self.read_spelt(text, near, is_compact_date),
+        }
+    }
+
+    fn read_spelt(&self, text: &str, near: Timestamp, is_compact_date: bool) -> Result<Timestamp, StampError> {
+        if let (Ok(count), false) = (fast_float2::parse::<f64, _>(text), is_compact_date) {
+            return from_epoch(count).ok_or(StampError::Unreadable);
+        }
+        let written = Written::parse(text).ok_or(StampError::Unreadable)?;
+        let local = match (written.in_order(DateOrder::DayFirst), written.in_order(DateOrder::MonthFirst), self.order) {
+            (day_first, month_first, _) if day_first == month_first => day_first,
+            (day_first, _, Some(DateOrder::DayFirst)) | (day_first, None, None) => day_first,
+            (_, month_first, Some(DateOrder::MonthFirst)) | (None, month_first, None) => month_first,
+            (Some(_), Some(_), None) => return Err(StampError::Ambiguous),
+        };
+        let local = local.ok_or(StampError::Unreadable)?;
+        let readings = match written.offset {
+            Some(offset) => [offset.to_timestamp(local), offset.to_timestamp(local)],
+            None => match self.zone.to_ambiguous_timestamp(local) {
+                twice if matches!(twice.offset(), jiff::tz::AmbiguousOffset::Fold { .. }) => {
+                    [twice.earlier(), twice.later()]
+                }
+                once => [once.compatible(), once.compatible()],
+            },
+        };
+        let stamps = readings.into_iter().flatten().map(|time| Timestamp(time.as_microsecond()));
+        stamps.min_by_key(|stamp| stamp.0.abs_diff(near.0)).ok_or(StampError::Unreadable)
+    }
+}
+
+/// The order of day and month, if this date can be read in only one.
+pub fn order_shown_by(text: &str) -> Option<DateOrder> {
+    let written = Written::parse(text.trim())?;
+    match (written.in_order(DateOrder::DayFirst), written.in_order(DateOrder::MonthFirst)) {
+        (Some(_), None) => Some(DateOrder::DayFirst),
+        (None, Some(_)) => Some(DateOrder::MonthFirst),
+        _ => None,
+    }
+}
+
+/// The parts of a date and time.
+#[derive(Default)]
+struct Written {
+    /// The date's numbers, each with its count of digits.
+    numbers: heapless::Vec<(i32, usize), 3>,
+    month: Option<i32>,
+    /// Dates with dots are day-first wherever they are used.
+    dotted: bool,
+    clock: Option<[i32; 4]>,
+    offset: Option<Offset>,
+}
+
+fn take<'a>(rest: &mut &'a str, wanted: fn(&u8) -> bool) -> &'a str {
+    let (run, after) = rest.split_at(rest.bytes().take_while(wanted).count());
+    *rest = after;
+    run
+}
+
+fn eat(rest: &mut &str, marks: &[char]) -> bool {
+    rest.strip_prefix(marks).map(|after| *rest = after).is_some()
+}
+
+impl Written {
+    fn parse(mut rest: &str) -> Option<Written> {
+        let mut written = Written::default();
+        while let Some(first) = rest.chars().next() {
+            match first {
+                '0'..='9' => written.number(&mut rest)?,
+                'a'..='z' | 'A'..='Z' => written.word(take(&mut rest, u8::is_ascii_alphabetic))?,
+                '+' | '-'
+                    if written.clock.is_some() && written.numbers.len() + usize::from(written.month.is_some()) == 3 =>
+                {
+                    written.zone(&mut rest)?
+                }
+                ' ' | '-' | '/' | '.' | ',' | '_' | '\u{a0}' | '\u{202f}' => {
+                    written.dotted |= first == '.' && written.numbers.len() == 1;
+                    rest = &rest[first.len_utf8()..];
+                }
+                _ => return None,
+            }
+        }
+        Some(written)
+    }
+
+    fn number(&mut self, rest: &mut &str) -> Option<()> {
+        let digits = take(rest, u8::is_ascii_digit);
+        let part = |range: std::ops::Range<usize>| digits.get(range)?.parse::<i32>().ok();
+        if self.numbers.is_empty() && matches!(digits.len(), 8 | 14) {
+            self.numbers.extend([(part(0..4)?, 4), (part(4..6)?, 2), (part(6..8)?, 2)]);
+            self.clock = part(8..10).and_then(|hour| Some([hour, part(10..12)?, part(12..14)?, 0]));
+        } else if self.clock.is_none() && (rest.starts_with(':') || (self.numbers.is_full() && digits.len() == 6)) {
+            let mut clock = if digits.len() == 6 {
+                [part(0..2)?, part(2..4)?, part(4..6)?, 0]
+            } else {
+                [digits.parse().ok()?, 0, 0, 0]
+            };
+            for place in &mut clock[1..3] {
+                if eat(rest, &[':']) {
+                    *place = take(rest, u8::is_ascii_digit).parse().ok()?;
+                }
+            }
+            if rest.as_bytes().get(1).is_some_and(u8::is_ascii_digit) && eat(rest, &['.', ',']) {
+                let fraction = take(rest, u8::is_ascii_digit);
+                let kept = &fraction[..fraction.len().min(9)];
+                clock[3] = kept.parse::<i32>().ok()? * 10i32.pow(9 - kept.len() as u32);
+            }
+            self.clock = Some(clock);
+        } else {
+            self.numbers.push((digits.parse().ok()?, digits.len())).ok()?;
+        }
+        Some(())
+    }
+
+    fn word(&mut self, word: &str) -> Option<()> {
+        let is = |known: &str| word.eq_ignore_ascii_case(known);
+        let begins = |name: &&str| word.len() >= 3 && name.get(..word.len()).is_some_and(is);
+        if ["z", "utc", "gmt"].into_iter().any(is) {
+            self.offset = Some(Offset::UTC);
+        } else if is("am") || is("pm") {
+            let hour = &mut self.clock.as_mut().filter(|clock| clock[0] <= 12)?[0];
+            *hour = *hour % 12 + if is("pm") { 12 } else { 0 };
+        } else if let Some(month) = MONTHS.iter().position(begins) {
+            self.month = Some(month as i32 + 1);
+        } else if !["t", "at", "st", "nd", "rd", "th"].into_iter().any(is) && !WEEKDAYS.iter().any(begins) {
+            return None;
+        }
+        Some(())
+    }
+
+    fn zone(&mut self, rest: &mut &str) -> Option<()> {
+        let sign = if rest.starts_with('-') { -1 } else { 1 };
+        eat(rest, &['+', '-']);
+        let digits = take(rest, u8::is_ascii_digit);
+        let (hours, minutes) = if eat(rest, &[':']) {
+            (digits, take(rest, u8::is_ascii_digit))
+        } else {
+            digits.split_at(digits.len().min(2))
+        };
+        let minutes = if minutes.is_empty() { 0 } else { minutes.parse::<u8>().ok()? };
+        self.offset = Some(
+            Offset::from_seconds(sign * (i32::from(hours.parse::<u8>().ok()?) * 3600 + i32::from(minutes) * 60))
+                .ok()?,
+        );
+        Some(())
+    }
+
+    fn in_order(&self, order: DateOrder) -> Option<DateTime> {
+        let ((year, year_digits), month, day) = match (&self.numbers[..], self.month) {
+            (&[year @ (_, 4), (day, _)] | &[(day, _), year], Some(month)) => (year, month, day),
+            (&[year @ (_, 4), (month, _), (day, _)], None) => (year, month, day),
+            (&[(day, _), (month, _), year], None) if self.dotted || order == DateOrder::DayFirst => (year, month, day),
+            (&[(month, _), (day, _), year], None) => (year, month, day),
+            _ => return None,
+        };
+        let year = match year_digits {
+            2 => year + if year < 70 { 2000 } else { 1900 },
+            4 => year,
+            _ => return None,
+        };
+        let [hour, minute, second, nanosecond] = self.clock.unwrap_or_default();
+        let small = |part: i32| i8::try_from(part).ok();
+        DateTime::new(
+            year as i16,
+            small(month)?,
+            small(day)?,
+            small(hour)?,
+            small(minute)?,
+            small(if second == 60 { 59 } else { second })?,
+            nanosecond,
+        )
+        .ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HALF_PAST_NINE: Timestamp = Timestamp(1_741_771_800_000_000);
+
+    fn berlin() -> StampReader {
+        StampReader { zone: TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap(), order: None }
+    }
+
+    #[test]
+    fn ordinary_spellings_agree() {
+        let spellings = "1741771800 | 1741771800.0 | 1741771800000 | 1741771800000000 | 1741771800000000000 | 1.7417718E+09
+            | 2025-03-12T09:30:00Z | 2025-03-12T10:30:00.000+01:00 | 2025-03-12T04:00:00-0530 | 2025-03-12T09:30:00.000000Z+0000
+            | 2025-03-12 10:30 | 2025/03/12 10:30:00 | 12.03.2025 10:30:00 | 12.3.25 10:30 | 12 Mar 2025 09:30:00 UTC | 12-Mar-25 10:30
+            | March 12, 2025 at 10:30 AM | Wed, 12 Mar 2025 09:30:00 +0000 | Wed Mar 12 10:30:00 2025 | 20250312T093000Z | 20250312103000";
+        for text in spellings.split('|') {
+            assert_eq!(berlin().read(text, Timestamp(0)), Ok(HALF_PAST_NINE), "{text}");
+        }
+        for text in ["", "soon", "10:30", "2025-13-01", "2025-03-12 10:30 CST", "nan"] {
+            assert_eq!(berlin().read(text, Timestamp(0)), Err(StampError::Unreadable), "{text}");
+        }
+    }
+
+    #[test]
+    fn day_and_month_are_never_guessed() {
+        assert_eq!(berlin().read("12/03/2025 10:30", Timestamp(0)), Err(StampError::Ambiguous));
+        let day_first = StampReader { order: Some(DateOrder::DayFirst), ..berlin() };
+        assert_eq!(day_first.read("12/03/2025 10:30", Timestamp(0)), Ok(HALF_PAST_NINE));
+        assert_eq!(order_shown_by("03/13/2025 1:30 pm"), Some(DateOrder::MonthFirst));
+    }
+
+    #[test]
+    fn the_repeated_hour_is_read_by_its_neighbours() {
+        let (first, second) = (Timestamp(1_761_438_600_000_000), Timestamp(1_761_442_200_000_000));
+        assert_eq!([first, second].map(|near| berlin().read("2025-10-26 02:30", near)), [Ok(first), Ok(second)]);
+    }
+}

@@ -1,0 +1,179 @@
+//! The cells of a CSV row, and numbers as spreadsheets write them.
+
+use std::io;
+use std::ops::Range;
+
+use csv_core::{ReadRecordResult, ReaderBuilder};
+
+use super::lines::Lines;
+
+/// A quoted cell that spans more lines than this has lost its closing quote.
+const MAX_ROW_LINES: usize = 100;
+
+/// Splits rows, reusing its buffers.
+pub struct Splitter {
+    delimiter: u8,
+    reader: Box<csv_core::Reader>,
+    unquoted: Vec<u8>,
+    ends: Vec<usize>,
+    cells: Vec<Range<usize>>,
+}
+
+pub struct Row<'a> {
+    pub line: u64,
+    text: &'a str,
+    cells: &'a [Range<usize>],
+    /// Some cell was in quotes, and so may hold the delimiter.
+    pub has_quotes: bool,
+}
+
+impl<'a> Row<'a> {
+    pub fn len(&self) -> usize {
+        self.cells.len()
+    }
+
+    #[inline]
+    pub fn cells(&self) -> impl Iterator<Item = &'a str> + Clone + use<'a> {
+        let text = self.text;
+        self.cells.iter().map(move |cell| text[cell.clone()].trim_ascii())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cells().all(str::is_empty)
+    }
+}
+
+impl Splitter {
+    pub fn new(delimiter: u8) -> Splitter {
+        let reader = ReaderBuilder::new().delimiter(delimiter).build().into();
+        Splitter { delimiter, reader, unquoted: Vec::new(), ends: Vec::new(), cells: Vec::new() }
+    }
+
+    /// Hands the next row to `take`, or returns `None` at the end.
+    #[inline]
+    pub fn next_row<T>(&mut self, lines: &mut Lines, take: impl FnOnce(Row<'_>) -> T) -> io::Result<Option<T>> {
+        if !lines.fill()? {
+            return Ok(None);
+        }
+        let (line, text) = (lines.number + 1, lines.ahead());
+        let (mut start, mut length) = (0, text.len());
+        self.cells.clear();
+        // Most rows have no quotes, and are split in place as their end is looked for.
+        for (at, &byte) in text.as_bytes().iter().enumerate() {
+            if byte == self.delimiter {
+                self.cells.push(start..at);
+                start = at + 1;
+            } else if byte <= b'"' {
+                match byte {
+                    b'"' => return self.quoted_row(lines).map(|row| Some(take(row))),
+                    b'\n' | b'\r' => {
+                        length = at;
+                        break;
+                    }
+                    _ => {}
+                }
+            }
+        }
+        self.cells.push(start..length);
+        let result = take(Row { line, text, cells: &self.cells, has_quotes: false });
+        lines.consume(length);
+        Ok(Some(result))
+    }
+
+    fn quoted_row(&mut self, lines: &mut Lines) -> io::Result<Row<'_>> {
+        let (line, mut written, mut count) = (lines.number + 1, 0, 0);
+        let (delimiter, spaced) =
+            (char::from(self.delimiter), [self.delimiter, b' ', b'"'].map(char::from).iter().collect::<String>());
+        self.reader.reset();
+        for _ in 0..MAX_ROW_LINES {
+            let Some(text) = lines.next_line()? else { break };
+            let text = text.replace(&spaced, &format!("{delimiter}\"")) + "\n";
+            self.unquoted.resize(written + text.len(), 0);
+            self.ends.resize(count + text.len() + 1, 0);
+            let (result, _, bytes, ends) =
+                self.reader.read_record(text.as_bytes(), &mut self.unquoted[written..], &mut self.ends[count..]);
+            (written, count) = (written + bytes, count + ends);
+            if result == ReadRecordResult::Record {
+                self.cells.clear();
+                self.cells
+                    .extend(self.ends[..count].iter().scan(0, |start, &end| Some(std::mem::replace(start, end)..end)));
+                let text = str::from_utf8(&self.unquoted[..written]).map_err(io::Error::other)?;
+                return Ok(Row { line, text, cells: &self.cells, has_quotes: true });
+            }
+        }
+        Err(io::Error::other(format!("line {line}: a quote is never closed")))
+    }
+}
+
+/// What comes between a number's whole part and its fraction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum DecimalMark {
+    Point,
+    Comma,
+}
+
+const SPACERS: [char; 5] = [' ', '\'', '’', '\u{a0}', '\u{202f}'];
+
+impl DecimalMark {
+    /// The plain spelling of a cell, if it is a number with this mark and perhaps grouped thousands.
+    pub fn plain(self, cell: &str) -> Option<String> {
+        let (mark, other) = if self == DecimalMark::Point { ('.', ',') } else { (',', '.') };
+        let unsigned = cell.trim_start_matches(['-', '+', '−']);
+        let (whole, fraction) = unsigned.split_once(mark).unwrap_or((unsigned, "0"));
+        let groups: Vec<&str> = whole.split(|c| c == other || SPACERS.contains(&c)).collect();
+        let is_grouped = groups.len() == 1
+            || ((1..=3).contains(&groups[0].len())
+                && !groups[0].starts_with('0')
+                && groups[1..].iter().all(|group| group.len() == 3));
+        let plain = format!("{}{}.{fraction}", if cell.starts_with(['-', '−']) { "-" } else { "" }, groups.concat());
+        (is_grouped
+            && groups.iter().all(|group| group.bytes().all(|byte| byte.is_ascii_digit()))
+            && !unsigned.is_empty()
+            && plain.parse::<f64>().is_ok())
+        .then_some(plain)
+    }
+
+    /// The mark that a cell must have, if it is a number in only one way.
+    pub fn shown_by(cell: &str) -> Option<DecimalMark> {
+        match (DecimalMark::Point.plain(cell), DecimalMark::Comma.plain(cell)) {
+            (Some(_), None) => Some(DecimalMark::Point),
+            (None, Some(_)) => Some(DecimalMark::Comma),
+            _ => None,
+        }
+    }
+}
+
+/// A cell such as `1,234` is a number in two ways, and nothing says which.
+pub struct AmbiguousNumber;
+
+/// The plain spelling of a number that is written in some local way. Other cells give `None`.
+pub fn local_number(cell: &str, mark: Option<DecimalMark>) -> Result<Option<String>, AmbiguousNumber> {
+    Ok(match (DecimalMark::Point.plain(cell), DecimalMark::Comma.plain(cell), mark) {
+        (Some(point), Some(comma), _) if point == comma => {
+            Some(point).filter(|_| !cell.is_ascii() || cell.contains(SPACERS))
+        }
+        (Some(_), Some(comma), Some(DecimalMark::Comma)) => Some(comma),
+        (Some(_), Some(_), None) if cell.contains(',') => return Err(AmbiguousNumber),
+        (point, comma, _) => point.or(comma),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn local_numbers_are_read_only_where_they_are_certain() {
+        let read =
+            |cell, mark| local_number(cell, mark).ok().map(|plain| plain.and_then(|plain| plain.parse::<f64>().ok()));
+        assert_eq!(read("-4,5", None), Some(Some(-4.5)));
+        assert_eq!(read("1.234,5", None), Some(Some(1234.5)));
+        assert_eq!(read("1,234.5", None), Some(Some(1234.5)));
+        assert_eq!(read("0,125", None), Some(Some(0.125)));
+        assert_eq!(read("1,234", None), None);
+        assert_eq!(read("1,234", Some(DecimalMark::Comma)), Some(Some(1.234)));
+        assert_eq!(read("1.234", Some(DecimalMark::Comma)), Some(Some(1234.0)));
+        assert_eq!(read("auto, eco", None), Some(None));
+        assert_eq!(read("007", None), Some(None));
+    }
+}
