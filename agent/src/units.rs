@@ -47,6 +47,10 @@ pub fn parse_duration(text: &str) -> Result<Micros, String> {
     }
 }
 
+pub fn parse_positive_duration(text: &str) -> Result<Micros, String> {
+    Some(parse_duration(text)?).filter(|&length| length > 0).ok_or_else(|| "it must be longer than 0s".into())
+}
+
 /// Reads `64MiB` or `500kB`.
 pub fn parse_size(text: &str) -> Option<u64> {
     let (number, unit, "") = split_quantity(text.trim())? else { return None };

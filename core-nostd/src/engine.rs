@@ -1,13 +1,14 @@
 //! The front door: readings and time go in, events come out.
 
-use embassy_time::Instant;
+use embassy_time::{Duration, Instant};
 
 use crate::program::{Invalid, Limits, Program, RuleId, RuleKind};
+use crate::row::Row;
 use crate::rules::Rules;
 use crate::storage::{Arena, Footprint, tournament};
 use crate::time::{self, HORIZON, NEVER};
 use crate::timeline::{Held, HeldReadings, Moment, Novelty, Placement};
-use crate::{Cause, InputId, Loss, LossKind, Micros, Reading, Sink, Timestamp, Values, alarm, silence};
+use crate::{Cause, FieldId, InputId, Loss, LossKind, Micros, Reading, Sink, Timestamp, Value, Values, alarm, silence};
 
 /// The most memory that an engine can address: 2 GiB.
 pub const MAX_FOOTPRINT: Footprint = Footprint { words: 1 << 28 };
@@ -385,6 +386,11 @@ impl<'m> Engine<'m> {
         self.rules.tracing = true;
     }
 
+    /// Whether the source can be heard: it has not been lost, or has been restored.
+    pub fn is_listening(&self) -> bool {
+        !self.rules.gateway.is_cut_off()
+    }
+
     /// The source has not been heard since `since`. Deadlines wait until [`Engine::source_restored`],
     /// and until then a reading without a stamp may be from any time after `since`.
     pub fn source_lost(&mut self, since: Instant, now: Instant) {
@@ -457,6 +463,32 @@ impl<'m> Engine<'m> {
             .flat_map(|rule| (0..keys.len).map(move |key| (rule, key)))
             .filter(|&(rule, key)| store.slots[store.slot_index(rule, key)].state.announced.is_on())
             .map(|(rule, key)| (rule as RuleId, keys.name(key)))
+    }
+
+    /// Lends each known sensor: its key, the listening time since it last spoke, and its latest
+    /// value of each field that some rule keeps. A field comes once for each such rule.
+    pub fn sensors(&self) -> impl Iterator<Item = (&str, Duration, impl Iterator<Item = (FieldId, Value<'_>)>)> {
+        let Rules { program, keys, store, gateway, .. } = &self.rules;
+        (0..keys.len).filter(|&key| !keys[key].is_vacant()).map(move |key| {
+            let watching = program
+                .rules
+                .iter()
+                .enumerate()
+                .filter(move |&(rule, _)| store.slots[store.slot_index(rule, key)].state.heard.is_on());
+            let values = watching.flat_map(move |(index, rule)| {
+                let latest = Row(&store.words[store.rooms[index].record(key)..]);
+                rule.fields
+                    .of(program.rule_fields)
+                    .iter()
+                    .filter_map(move |kept| Some((kept.field, latest.value(kept.cell)?)))
+            });
+            (keys.name(key), time::duration(gateway.listened() - keys[key].last_heard), values)
+        })
+    }
+
+    /// Starts each rule's count of readings seen again.
+    pub fn reset_seen(&mut self) {
+        self.rules.store.rooms.iter_mut().for_each(|room| room.seen = 0);
     }
 
     /// How many keys are in use.

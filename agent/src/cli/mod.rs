@@ -1,8 +1,13 @@
 //! The command line: one file for each command.
 
 mod check;
+#[cfg(feature = "demo")]
+mod demo;
 mod printer;
 mod replay;
+mod run;
+mod shelve;
+mod status;
 
 use std::process::ExitCode;
 
@@ -20,15 +25,32 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See it work, with a broker and sensors of its own
+    #[cfg(feature = "demo")]
+    Demo,
+    /// Run the agent; SIGHUP reloads its configuration, and SIGTERM stops it
+    Run(run::Arguments),
     /// Validate a configuration, and show the memory that its rules take
     Check(check::Arguments),
     /// Run the rules over a recording, and print their alerts
     Replay(replay::Arguments),
+    /// Show how the running agent is doing
+    Status(status::Arguments),
+    /// Have the running agent hold an alarm back for a time
+    Shelve(shelve::Arguments),
+    /// End that early
+    Unshelve(shelve::Alarm),
 }
 
 /// Status 2 is for a wrong call or configuration, and 1 for any other failure.
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        #[cfg(feature = "demo")]
+        Command::Demo => demo::run(),
+        Command::Run(arguments) => run::run(arguments),
+        Command::Status(arguments) => status::run(arguments),
+        Command::Shelve(arguments) => shelve::shelve(arguments),
+        Command::Unshelve(alarm) => shelve::unshelve(alarm),
         Command::Check(arguments) => check::run(arguments),
         Command::Replay(arguments) => replay::run(arguments),
     };

@@ -22,6 +22,7 @@ use self::relay::{Periphery, Relay};
 pub use self::shelves::{Shelf, Shelves};
 use crate::alert::{Notice, Notices, Published};
 use crate::compile::{FieldOrigin, Rulebook, SITE_MARKER};
+use crate::config::rule::{Audience, Rule};
 use crate::decode::Decoded;
 
 /// How many values of inputs' `unique` fields are remembered.
@@ -142,6 +143,21 @@ impl Pipeline {
     pub fn rule_counts(&self) -> impl Iterator<Item = RuleCounts> {
         let counts = self.periphery.rule_counts.iter().zip(self.engine().rule_usage());
         counts.map(|(counts, usage)| RuleCounts { seen: counts.seen + usage.seen, ..*counts })
+    }
+
+    /// Starts all counts again, after a replay of what was counted before.
+    pub fn forget_counts(&mut self) {
+        self.periphery.notices = Notices::default();
+        self.periphery.rule_counts.fill(RuleCounts::default());
+        self.matcher.with_dependent_mut(|_, engine| engine.reset_seen());
+    }
+
+    /// The raised alarms that are published, as rule and key.
+    pub fn alarms(&self) -> impl Iterator<Item = (&Rule, &str)> {
+        self.engine()
+            .alarms()
+            .map(|(rule, key)| (self.book().rule(rule), key))
+            .filter(|(rule, _)| rule.audience == Audience::Everyone)
     }
 
     /// From now on, tells the output of each thing that a rule does.

@@ -1,0 +1,330 @@
+//! The running agent. One thread waits on both brokers, and takes each reading from socket to outbox.
+
+mod field_watch;
+pub mod log;
+mod pacer;
+mod settings;
+mod source;
+mod syncer;
+mod upstream;
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+
+use anyhow::Context;
+use edgecep_core::{Micros, SECOND, glob};
+use rustix::event::{PollFd, Timespec};
+use sd_notify::NotifyState;
+
+use self::field_watch::FieldWatch;
+use self::pacer::Pacer;
+pub use self::settings::state_dir;
+use self::source::Source;
+use self::syncer::Syncer;
+use self::upstream::Upstream;
+use crate::alert::Notice;
+use crate::clock;
+use crate::compile::Rulebook;
+use crate::diagnostic::UsageError;
+use crate::mqtt::Link;
+use crate::station::{Clocks, Post, Station, Watcher};
+use crate::status::control::{self, Answer, Ask};
+use crate::status::{self, LinkStatus, Question, Status};
+use crate::store::{Directory, JOURNAL_BYTES};
+use crate::units::counted;
+use crate::waker::{self, Bell, Request, Waker};
+
+const LONGEST_SOURCE_PAUSE: Micros = 2 * SECOND;
+const LONGEST_UPSTREAM_PAUSE: Micros = 10 * SECOND;
+/// If the process did not run for this long, readings have queued up as in an outage.
+const STALL: Micros = SECOND;
+/// How long a clean stop waits for upstream to take what is in the outbox.
+const FAREWELL: Micros = SECOND;
+
+/// The means to steer an agent, made before it starts so that no signal comes too early.
+pub struct Controls {
+    pub stop: Request,
+    pub reload: Request,
+    waker: Waker,
+    bell: Bell,
+}
+
+impl Controls {
+    pub fn new() -> std::io::Result<Controls> {
+        let (waker, bell) = waker::pair()?;
+        Ok(Controls { stop: waker.request(), reload: waker.request(), waker, bell })
+    }
+}
+
+pub struct Daemon {
+    station: Station,
+    source: Source,
+    upstream: Upstream,
+    syncer: Syncer,
+    pacer: Pacer,
+    field_watch: FieldWatch,
+    controls: Controls,
+    questions: Receiver<Question>,
+    state_dir: PathBuf,
+    started: Micros,
+    /// Half of systemd's watchdog interval, and when it is next to be told.
+    watchdog: Option<(Micros, Micros)>,
+    wall_is_set: bool,
+    /// How long to wait without looking at the sockets.
+    nap: Option<Micros>,
+}
+
+fn tell_systemd(states: &[NotifyState<'_>]) {
+    // Outside systemd there is nobody to tell.
+    let _ = sd_notify::notify(states);
+}
+
+fn read_clocks(was_set: bool) -> Clocks {
+    let wall = clock::wall();
+    Clocks { uptime: clock::uptime(), wall, wall_is_set: (was_set && clock::is_plausible(wall)) || clock::is_set(wall) }
+}
+
+fn log_rules(book: &Rulebook) {
+    book.warnings.iter().for_each(|warning| eprintln!("{}", warning.render(&book.config.sources)));
+    ::log::info!(
+        "gateway {}: {} on {}",
+        book.config.gateway,
+        counted(book.config.rules.len(), "rule"),
+        counted(book.config.inputs.len(), "input")
+    );
+}
+
+impl Daemon {
+    pub fn start(book: Arc<Rulebook>, controls: Controls, watcher: Watcher) -> anyhow::Result<Daemon> {
+        settings::check(&book.config)?;
+        let state_dir = state_dir(&book.config)?;
+        let disk = Arc::new(Directory::claim(&state_dir)?);
+        let web = book
+            .config
+            .status_listen
+            .map(|address| TcpListener::bind(address).with_context(|| format!("cannot listen on {address}")))
+            .transpose()?;
+        log_rules(&book);
+        let (source, upstream) = settings::endpoints(&book.config, &state_dir);
+        let clocks = read_clocks(false);
+        let station = Station::open(disk, book, (&clock::boot_id(), clocks), Post::new(watcher), JOURNAL_BYTES)?;
+
+        let control = control::bind(&state_dir)
+            .inspect_err(|error| ::log::warn!("`status` and `shelve` cannot reach this agent: {error}"))
+            .ok();
+        let (ask, questions) = mpsc::channel();
+        status::serve(control, web, ask, controls.waker.clone())?;
+        let now = station.now();
+        let link =
+            |name, endpoint, longest_pause| Link::new(name, endpoint, longest_pause, controls.waker.clone(), now);
+        Ok(Daemon {
+            source: Source::new(link("source", source, LONGEST_SOURCE_PAUSE), &station),
+            upstream: Upstream::new(link("upstream", upstream, LONGEST_UPSTREAM_PAUSE)),
+            syncer: Syncer::start(controls.waker.clone())?,
+            pacer: Pacer::default(),
+            field_watch: FieldWatch::new(&station),
+            station,
+            controls,
+            questions,
+            state_dir,
+            started: now,
+            watchdog: sd_notify::watchdog_enabled().map(|interval| (interval.as_micros() as Micros / 2, now)),
+            wall_is_set: clocks.wall_is_set,
+            nap: None,
+        })
+    }
+
+    /// Runs until it is told to stop. `load` reads the configuration again.
+    pub fn run(mut self, load: impl Fn() -> Result<Arc<Rulebook>, UsageError>) {
+        tell_systemd(&[NotifyState::Ready]);
+        while !self.controls.stop.take() {
+            if self.controls.reload.take() {
+                self.reload(&load);
+            }
+            self.turn(Micros::MAX);
+        }
+        self.stop();
+    }
+
+    fn next_due(&mut self) -> Option<Micros> {
+        let station = &self.station;
+        let due = [
+            self.source.next_due(station),
+            self.upstream.next_due(station),
+            self.field_watch.next_due(),
+            self.watchdog.map(|(_, next)| next),
+        ];
+        due.into_iter().chain([self.station.next_duty()]).flatten().min()
+    }
+
+    /// Waits until `until` at most. Returns whether the bell, the source and upstream have something to read.
+    fn wait(&mut self, until: Micros) -> [bool; 3] {
+        let left = until.saturating_sub(self.station.time_at(clock::uptime())).clamp(0, 3600 * SECOND);
+        let mut timeout = left;
+        if let Some(nap) = self.nap.take() {
+            std::thread::sleep(std::time::Duration::from_micros(nap.min(left) as u64));
+            timeout = 0;
+        }
+        let bell = || self.controls.bell.poll_fd();
+        let [source, upstream] = [&self.source.link, &self.upstream.link]
+            .map(|link| link.peek().map_or_else(bell, |connection| connection.poll_fd()));
+        let mut sockets: [PollFd<'_>; 3] = [bell(), source, upstream];
+        // A signal ends the wait early, and rings the bell too.
+        let _ = rustix::event::poll(
+            &mut sockets,
+            Some(&Timespec { tv_sec: timeout / SECOND, tv_nsec: (timeout % SECOND * 1000) as _ }),
+        );
+        sockets.map(|socket| !socket.revents().is_empty())
+    }
+
+    /// Waits for something to do, until `latest` at most, and does it.
+    fn turn(&mut self, latest: Micros) {
+        let (before, until) = (self.station.now(), self.next_due().map_or(latest, |due| due.min(latest)));
+        let [has_rung, source_is_ready, upstream_is_ready] = self.wait(until);
+        let clocks = read_clocks(self.wall_is_set);
+        self.wall_is_set = clocks.wall_is_set;
+        self.station.set_time(clocks);
+        let now = self.station.now();
+        if now - until.max(before) > STALL {
+            self.source.doubt(&mut self.station, before);
+        }
+        if has_rung {
+            self.controls.bell.silence();
+            self.syncer.collect(&mut self.station, false);
+        }
+        let haul = self.source.receive(&mut self.station, source_is_ready);
+        self.upstream.receive(&mut self.station, upstream_is_ready);
+        self.field_watch.attend(&mut self.station);
+        while has_rung && let Ok((ask, reply)) = self.questions.try_recv() {
+            // The client may have given up.
+            let _ = reply.send(self.answer(ask));
+        }
+        if self.upstream.link.peek().is_some() && self.upstream.heartbeat_at <= now {
+            self.send_status("online");
+        }
+        if let Some((interval, next)) = self.watchdog.as_mut().filter(|(_, next)| *next <= now) {
+            *next = now + *interval;
+            tell_systemd(&[NotifyState::Watchdog]);
+        }
+        self.commit_and_send();
+        self.nap = self
+            .pacer
+            .nap_after(haul, now)
+            .filter(|_| self.source.is_listening() && !self.upstream.is_behind(&self.station));
+    }
+
+    fn commit_and_send(&mut self) {
+        self.station.commit();
+        self.syncer.hand_over(&mut self.station);
+        self.upstream.send(&mut self.station);
+        self.source.send(&mut self.station);
+    }
+
+    fn status(&self) -> Status {
+        let of_link = |link: &Link| LinkStatus {
+            url: link.endpoint.broker.to_string(),
+            connected: link.peek().is_some(),
+            for_seconds: (self.station.now() - link.changed_at) / SECOND,
+            fault: link.fault.clone(),
+        };
+        Status::of(
+            &self.station,
+            self.started,
+            of_link(&self.source.link),
+            of_link(&self.upstream.link),
+            self.upstream.delivered,
+        )
+    }
+
+    fn send_status(&mut self, state: &str) {
+        let heartbeat = self.status().heartbeat(state);
+        self.upstream.send_status(&mut self.station, &heartbeat);
+    }
+
+    fn answer(&mut self, ask: Ask) -> Answer {
+        match ask {
+            Ask::Status { with_sensors: true } => return Ok(self.status().with_sensors(&self.station)),
+            Ask::Status { with_sensors: false } => {}
+            Ask::Shelve { rule, key, length, reason } => {
+                let config = &self.station.book().config;
+                let key = config.sensors.resolve(&key).0.to_owned();
+                if length == 0
+                    && !self
+                        .station
+                        .state
+                        .pipeline
+                        .shelves()
+                        .list
+                        .iter()
+                        .any(|shelf| (&shelf.rule, &shelf.key) == (&rule, &key))
+                {
+                    return Err(UsageError::new(format!(
+                        "`{rule}` is not shelved for `{key}`; `edgecep status` lists what is"
+                    ))
+                    .0);
+                } else if length > 0 && !config.rule_names().any(|name| glob::matches(&rule, name)) {
+                    return Err(UsageError::unknown("rule", &rule, config.rule_names()).0);
+                }
+                self.station.shelve(rule, key, length, reason);
+                self.station.commit();
+            }
+        }
+        Ok(self.status())
+    }
+
+    fn reload(&mut self, load: impl Fn() -> Result<Arc<Rulebook>, UsageError>) {
+        tell_systemd(
+            &[NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect::<Vec<_>>(),
+        );
+        let reloaded = load().map_err(anyhow::Error::from).and_then(|book| {
+            settings::check(&book.config)?;
+            if state_dir(&book.config)? != self.state_dir
+                || book.config.status_listen != self.station.book().config.status_listen
+            {
+                ::log::warn!("a change of `state_dir` or [status] takes effect at the next start");
+            }
+            self.station.reload(book)
+        });
+        match reloaded {
+            Ok(()) => {
+                let book = self.station.book().clone();
+                log_rules(&book);
+                let (source, upstream) = settings::endpoints(&book.config, &self.state_dir);
+                self.source.reconfigure(&mut self.station, source);
+                self.upstream.link.redirect(self.station.now(), upstream);
+                self.field_watch = FieldWatch::new(&self.station);
+            }
+            Err(error) => {
+                eprintln!("{error:#}");
+                let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
+                self.station.announce(&Notice::new(
+                    "reload-failed",
+                    format!("the configuration was not reloaded, and the old rules go on ({cause})"),
+                ));
+            }
+        }
+        self.commit_and_send();
+        tell_systemd(&[NotifyState::Ready]);
+    }
+
+    fn stop(mut self) {
+        tell_systemd(&[NotifyState::Stopping]);
+        self.station.wind_up();
+        self.send_status("stopped");
+        self.source.close(&mut self.station);
+        self.commit_and_send();
+        let deadline = self.station.now() + FAREWELL;
+        while !self.upstream.is_idle(&self.station) && self.station.now() < deadline {
+            self.upstream.heartbeat_at = Micros::MAX;
+            self.turn(deadline);
+        }
+        self.upstream.link.close(Micros::MAX);
+        self.syncer.collect(&mut self.station, true);
+        self.station.wind_up();
+        self.commit_and_send();
+        self.syncer.collect(&mut self.station, true);
+        ::log::info!("stopped");
+    }
+}

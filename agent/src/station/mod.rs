@@ -1,0 +1,315 @@
+//! The pipeline, made durable: all that decides an alert is journalled first, and alerts go to the outbox.
+//!
+//! It has no socket, thread or clock, so a simulation can crash it at any write.
+
+mod post;
+mod recovery;
+
+use std::io;
+use std::sync::Arc;
+
+use edgecep_core::{Micros, Timestamp};
+
+pub use self::post::{Post, Sighting, Watcher};
+use crate::alert::Notice;
+use crate::compile::Rulebook;
+use crate::decode::{Batch, Decoder, Message};
+use crate::pipeline::{Entry, Pipeline, Shelf};
+use crate::store::{self, Chore, Record, Session, Store};
+use crate::units::{MILLISECOND, MINUTE};
+
+/// The wall clock has been stepped, if it is further than this from where it should be.
+const WALL_TOLERANCE: Micros = 20 * MILLISECOND;
+/// A damaged frame costs all its records, so a busy source is journalled in pieces of this size.
+const FRAME_BYTES: usize = 32 << 10;
+/// While a deadline is pending, the journal notes this often that the agent was still listening.
+const ALIVE_INTERVAL: Micros = MINUTE;
+const MAX_LISTED_ALARMS: usize = 200;
+
+/// What the gateway's clocks show.
+#[derive(Clone, Copy, Debug)]
+pub struct Clocks {
+    pub uptime: Micros,
+    pub wall: Timestamp,
+    pub wall_is_set: bool,
+}
+
+/// How the broker marked a message that needs acknowledging.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    pub packet_id: u16,
+    /// It may have been sent before.
+    pub is_repeat: bool,
+}
+
+/// All that a journal's records act on.
+pub struct State {
+    pub pipeline: Pipeline,
+    pub decoder: Decoder,
+    pub session: Session,
+    /// See [`store::Header::numbering`].
+    numbering: u16,
+}
+
+impl State {
+    fn new(book: &Arc<Rulebook>) -> anyhow::Result<State> {
+        Ok(State {
+            pipeline: Pipeline::new(book.clone())?,
+            decoder: Decoder::new(book),
+            session: Session::default(),
+            numbering: numbering(book),
+        })
+    }
+
+    /// New rules need compiling, so they come through [`State::reconfigure`] instead.
+    #[inline]
+    fn apply(&mut self, now: Micros, record: Record<'_>, output: &mut post::Posting<'_>) {
+        match record {
+            Record::Entry(entry) => self.pipeline.apply(now, &entry, output),
+            Record::Delivery(delivery) => self.session.note(delivery),
+            Record::NewSession => self.session.start_afresh(),
+            Record::Subscribed(filters) => self.session.subscribed = filters,
+            Record::Birth(birth) => _ = self.decoder.formats.births.learn(birth),
+            Record::Boot(boot) => self.session.boot = boot,
+            Record::Rules(_) => {}
+        }
+    }
+
+    fn reconfigure(&mut self, book: Arc<Rulebook>, output: &mut post::Posting<'_>) -> anyhow::Result<()> {
+        self.pipeline.reconfigure(book.clone(), output)?;
+        self.decoder.formats = std::mem::replace(&mut self.decoder, Decoder::new(&book)).formats;
+        self.numbering = numbering(&book);
+        Ok(())
+    }
+}
+
+fn numbering(book: &Rulebook) -> u16 {
+    let program = book.program();
+    let names = program.fields.iter().chain(program.inputs.iter().map(|input| &input.name));
+    names.fold(0, |hash, &name| xxhash_rust::xxh64::xxh64(program.str(name).as_bytes(), hash)) as u16
+}
+
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Traffic {
+    pub messages: u64,
+    pub readings: u64,
+    /// Messages that the broker sent again, and that were not counted again.
+    pub repeats: u64,
+}
+
+pub struct Station {
+    pub state: State,
+    pub store: Store,
+    pub post: Post,
+    pub traffic: Traffic,
+    /// No state was found, so there can be no backlog to wait for.
+    pub is_new: bool,
+    /// The engine's clock.
+    now: Micros,
+    last_journalled: Micros,
+    batch: Batch,
+    disk_fault_is_told: bool,
+}
+
+impl Station {
+    pub fn book(&self) -> &Arc<Rulebook> {
+        self.state.pipeline.book()
+    }
+
+    pub fn now(&self) -> Micros {
+        self.now
+    }
+
+    /// The engine's clock at this uptime.
+    pub fn time_at(&self, uptime: Micros) -> Micros {
+        uptime + self.state.session.boot.offset
+    }
+
+    /// Reads the clocks. All that follows happens at this time.
+    pub fn set_time(&mut self, clocks: Clocks) {
+        // A frame has one time.
+        self.store.commit(self.now);
+        self.now = self.now.max(self.time_at(clocks.uptime));
+        let pipeline = &self.state.pipeline;
+        let expected = pipeline.engine().wall_clock().0 + self.now - pipeline.now();
+        if (clocks.wall.0 - expected).abs() > WALL_TOLERANCE || clocks.wall_is_set != pipeline.clock_is_set() {
+            self.enter(Entry::WallClock { time: clocks.wall, is_set: clocks.wall_is_set });
+        }
+    }
+
+    #[inline]
+    fn record(&mut self, record: Record<'_>) {
+        self.store.journal.push(self.now, self.state.numbering, &record);
+        self.last_journalled = self.now;
+        self.state.apply(
+            self.now,
+            record,
+            &mut self.post.of_frame(self.store.journal.next_number, &mut self.store.outbox),
+        );
+    }
+
+    pub fn enter(&mut self, entry: Entry<'_>) {
+        self.record(Record::Entry(entry));
+    }
+
+    /// Takes in a message, unless it is one that the broker repeats after a lost acknowledgement.
+    pub fn receive(&mut self, message: Message<'_>, delivery: Option<Delivery>) {
+        let identity = delivery.map(|delivery| store::delivery(delivery.packet_id, message));
+        if delivery
+            .zip(identity)
+            .is_some_and(|(delivery, identity)| delivery.is_repeat && self.state.session.has_had(identity))
+        {
+            self.traffic.repeats += 1;
+            return;
+        }
+        let mut batch = std::mem::take(&mut self.batch);
+        batch.clear();
+        let outcome = self.state.decoder.decode(message, self.wall(), &mut batch);
+        self.traffic.messages += u64::from(outcome.is_wanted);
+        self.traffic.readings += batch.items.len() as u64;
+        outcome.problem.iter().for_each(|problem| self.state.pipeline.notices().note_problem(message.topic, problem));
+        while let Some(birth) = self.state.decoder.formats.learnt.pop() {
+            self.record(Record::Birth(birth));
+        }
+        batch.readings().for_each(|reading| self.enter(Entry::Reading(reading)));
+        identity
+            .filter(|_| !batch.items.is_empty())
+            .into_iter()
+            .for_each(|identity| self.record(Record::Delivery(identity)));
+        self.batch = batch;
+        if self.store.journal.pending_bytes() > FRAME_BYTES || self.store.outbox.is_swollen() {
+            self.store.commit(self.now);
+        }
+    }
+
+    #[inline]
+    pub fn wall(&self) -> Timestamp {
+        Timestamp(self.state.pipeline.engine().wall_clock().0 + self.now - self.state.pipeline.now())
+    }
+
+    pub fn begin_session(&mut self, is_resumed: bool) {
+        if !is_resumed {
+            self.record(Record::NewSession);
+        }
+    }
+
+    pub fn note_subscriptions(&mut self, filters: &[String]) {
+        if self.state.session.subscribed != filters {
+            self.record(Record::Subscribed(filters.to_vec()));
+        }
+    }
+
+    /// When time should next be let pass, with [`Entry::Advance`].
+    pub fn next_deadline(&self) -> Option<Micros> {
+        let alive = self.state.pipeline.engine().next_deadline().map(|_| self.last_journalled + ALIVE_INTERVAL);
+        self.state.pipeline.next_deadline().into_iter().chain(alive).min()
+    }
+
+    /// When [`Station::commit`] or [`Station::chore`] next has something to do.
+    pub fn next_duty(&mut self) -> Option<Micros> {
+        self.state.pipeline.notices().next_due().into_iter().chain(self.store.next_due()).min()
+    }
+
+    pub fn reload(&mut self, book: Arc<Rulebook>) -> anyhow::Result<()> {
+        // The journal must not promise rules for which there turns out to be no memory.
+        drop(Pipeline::new(book.clone())?);
+        self.enter(Entry::Advance);
+        self.store.commit(self.now);
+        self.store.journal.push(self.now, self.state.numbering, &Record::Rules(book.config.sources.clone()));
+        self.state
+            .reconfigure(book, &mut self.post.of_frame(self.store.journal.next_number, &mut self.store.outbox))?;
+        self.adopt_settings();
+        self.store.commit(self.now);
+        Ok(())
+    }
+
+    fn adopt_settings(&mut self) {
+        let config = &self.state.pipeline.book().config;
+        (self.store.sync_interval, self.store.outbox.limit) = (config.sync_interval, config.upstream.outbox_size);
+    }
+
+    /// Shelves alarms for `length`, or with 0 ends that.
+    pub fn shelve(&mut self, rule: String, key: String, length: Micros, reason: String) {
+        self.enter(Entry::Advance);
+        self.enter(Entry::Shelve(Shelf { rule, key, until: self.now + length, reason }));
+    }
+
+    pub fn announce(&mut self, notice: &Notice) {
+        self.state.pipeline.announce(
+            self.now,
+            notice,
+            &mut self.post.of_frame(self.store.journal.next_number, &mut self.store.outbox),
+        );
+    }
+
+    /// A notice with the alarms that are raised, for an upstream that may have missed some.
+    fn announce_with_alarms(&mut self, notice: Notice) {
+        let alarms: Vec<_> = self
+            .state
+            .pipeline
+            .alarms()
+            .map(|(rule, key)| serde_json::json!({ "rule": rule.name.value, "key": key }))
+            .collect();
+        let notice =
+            notice.with("alarms_raised", alarms.len()).with("alarms", &alarms[..alarms.len().min(MAX_LISTED_ALARMS)]);
+        self.announce(&notice.severity("critical"));
+    }
+
+    /// Tells upstream of alerts that were given up. Call it once upstream takes alerts again.
+    pub fn confess_losses(&mut self) {
+        let lost = self.store.outbox.take_lost();
+        let message = format!("the outbox was full, and gave up its {} oldest alerts", lost);
+        self.announce_with_alarms(Notice::new("outbox-full", message).with("count", lost));
+    }
+
+    /// Sends the notices that are due, and writes all that has happened. Only after this may the
+    /// source be acknowledged.
+    pub fn commit(&mut self) {
+        self.state
+            .pipeline
+            .send_notices(self.now, &mut self.post.of_frame(self.store.journal.next_number, &mut self.store.outbox));
+        self.store.commit(self.now);
+        let mut notices = Vec::new();
+        if std::mem::replace(&mut self.disk_fault_is_told, self.store.fault.is_some()) != self.store.fault.is_some() {
+            notices.push(match &self.store.fault {
+                Some(fault) => Notice::new(
+                    "disk-failed",
+                    format!(
+                        "cannot write to the state directory ({fault}); alerts go on, but would not survive a restart"
+                    ),
+                )
+                .severity("critical"),
+                None => Notice::new("disk-restored", "the state directory can be written again").severity("info"),
+            });
+        }
+        if std::mem::take(&mut self.store.outbox.met_damage) {
+            self.state.pipeline.notices().note(("outbox-damaged", 0), || {
+                "part of the outbox is damaged; the alerts in that part are lost".into()
+            });
+        }
+        for notice in notices {
+            self.announce(&notice);
+            self.store.commit(self.now);
+        }
+    }
+
+    /// Work for the thread that waits for the card. Call it just after [`Station::commit`].
+    pub fn chore(&mut self) -> Option<Chore> {
+        let State { pipeline, session, decoder, .. } = &self.state;
+        self.store.chore(self.now, |next_frame| {
+            store::encode_checkpoint(next_frame, pipeline, session, decoder.formats.births.iter())
+        })
+    }
+
+    pub fn chore_done(&mut self, result: io::Result<()>) {
+        self.store.chore_done(self.now, result);
+    }
+
+    /// Before a clean stop. A commit and a chore must follow.
+    pub fn wind_up(&mut self) {
+        self.state
+            .pipeline
+            .flush_notices(self.now, &mut self.post.of_frame(self.store.journal.next_number, &mut self.store.outbox));
+        self.store.wind_up();
+    }
+}
