@@ -86,6 +86,11 @@ impl<'a> Evidence<'a> {
         )
     }
 
+    /// The reading being matched, while there is one.
+    pub fn at_hand(&'a self) -> Exhibit<'a> {
+        self.row(self.room.at_hand(), None)
+    }
+
     /// The values that all keys share.
     pub fn shared(&'a self) -> Exhibit<'a> {
         self.row(self.room.shared(), None)

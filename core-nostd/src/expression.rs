@@ -23,7 +23,7 @@ pub(crate) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn holds(&self, id: ExprId) -> bool {
         match self.program.exprs[usize::from(id)] {
             // Reading two decimals keeps their order, so no error bound is needed.
@@ -99,7 +99,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn row(&self, source: Source) -> Option<Row<'a>> {
         let start = match (source, self.alone) {
             (Source::AtHand, _) | (Source::Latest, true) => self.room.at_hand(),
@@ -111,7 +111,7 @@ impl<'a> Scope<'a> {
         Some(Row(&self.store.words[start..]))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn field(&self, source: Source, cell: Cell) -> f64 {
         self.row(source).map_or(f64::NAN, |row| row.number(cell))
     }

@@ -1,6 +1,5 @@
 //! The table of sensors, and who gives way when it is full.
 
-use core::hash::{BuildHasher, Hasher};
 use core::ops::{Index, IndexMut};
 
 use bytemuck::{Pod, Zeroable};
@@ -93,9 +92,12 @@ impl<'m> Keys<'m> {
 
     #[inline]
     fn bucket(&self, name: &[u8]) -> usize {
-        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
-        hasher.write(name);
-        hasher.finish() as usize & (self.buckets.len() - 1)
+        // One 32-bit multiplication for each four bytes suits a Cortex-M as well as a PC.
+        let mix = |hash: u32, word: u32| (hash.rotate_left(15) ^ word).wrapping_mul(0x9e37_79b1);
+        let (words, rest) = name.as_chunks();
+        let hash = words.iter().fold(name.len() as u32, |hash, word| mix(hash, u32::from_le_bytes(*word)));
+        let hash = mix(hash, rest.iter().fold(0, |word, &byte| word << 8 | u32::from(byte)));
+        ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
     }
 
     #[inline]

@@ -106,5 +106,6 @@ pub use self::reading::{FieldId, InputId, PackedValues, Reading, Value, Values};
 pub use self::snapshot::Record;
 pub use self::storage::Footprint;
 pub use self::time::{Micros, SECOND, Timestamp};
+pub use self::timeline::is_believable;
 pub use self::trace::{Happening, Trace};
-pub use self::wire::{MAX_WIRE_FIELDS, WireReading};
+pub use self::wire::{MAX_WIRE_FIELDS, Refusal, Reply, Request, WireReading};

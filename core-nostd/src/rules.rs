@@ -42,7 +42,7 @@ impl<'m> Rules<'m> {
     }
 
     /// Lets `work` act on one rule's state for a key, and schedules the deadline that it returns.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn visit(
         &mut self,
         (rule_index, key): (usize, usize),
@@ -146,7 +146,7 @@ impl<'m> Rules<'m> {
         (0..self.dispatch.marks.len()).for_each(|word| self.spread_change(word, self.gateway.wall(), sink));
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn stage<'a>(
         &mut self,
         key: Option<usize>,
@@ -178,7 +178,7 @@ impl<'m> Rules<'m> {
 
     /// Visits each rule that the staged reading concerns. `work` is told whether the rule sees it, or only
     /// keeps one of its fields to show in alerts.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn offer(
         &mut self,
         key: usize,

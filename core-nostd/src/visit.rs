@@ -235,7 +235,7 @@ impl<'a, 'm> Visit<'a, 'm> {
     }
 
     /// Says what is happening, to the run that ends in `take` if there is one.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn trace(&mut self, happening: Happening, take: ItemId) {
         if self.tracing {
             self.send_trace(happening, take);

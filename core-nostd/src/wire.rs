@@ -1,9 +1,9 @@
-//! A reading as a small device sends it, in postcard: over a UART to firmware, or over MQTT to the agent.
+//! What small devices say, in postcard: over a UART with firmware, or over MQTT to the agent.
 
 use serde::{Deserialize, Serialize};
 
-use crate::program::Program;
-use crate::{Reading, Timestamp, Value, Values};
+use crate::program::{ImageError, Program};
+use crate::{Alert, Loss, Reading, Timestamp, Value, Values};
 
 /// The most fields in a [`WireReading`].
 pub const MAX_WIRE_FIELDS: usize = 8;
@@ -25,4 +25,42 @@ impl<'a> WireReading<'a> {
         let values = self.fields.iter().filter_map(|&(name, value)| Some((program.field_id(name)?, value)));
         Reading { input: 0, key: self.key, stamp: self.stamp, retained: false, values }
     }
+}
+
+/// What a host sends to firmware, as one COBS frame.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "there is no heap to box a reading in")]
+pub enum Request<'a> {
+    /// A reading to match.
+    Reading(#[serde(borrow)] WireReading<'a>),
+    /// The calendar time now. Until it is set, stamps give way to arrival times.
+    SetClock(Timestamp),
+}
+
+/// What firmware sends back, as one COBS frame.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Reply<'a> {
+    /// It has started, with this many rules.
+    Ready(u16),
+    /// It cannot run its rule image.
+    Refused(Refusal),
+    /// The request is done with, and the next can be sent.
+    Done,
+    /// The request was damaged or too long.
+    Unreadable,
+    /// An alert of the rule with this name.
+    Alert(&'a str, Alert<'a>),
+    /// Something could not be kept or used.
+    Loss(Loss<'a>),
+}
+
+/// Why firmware cannot run its rule image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Refusal {
+    /// The image is missing, damaged, or has more than the board's tables hold.
+    Image(ImageError),
+    /// Its rules need this many bytes of state, which is more than the board has.
+    Memory(u64),
 }

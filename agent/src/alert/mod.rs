@@ -4,9 +4,11 @@ mod json;
 mod message;
 mod notice;
 
+use edgecep_core::program::RuleId;
 use edgecep_core::{Alert, Evidence, Kind, Timestamp};
 
-pub use self::notice::{Notice, Notices, Trouble};
+pub use self::json::in_order;
+pub use self::notice::{Notice, Notices, Trouble, describe_loss};
 use crate::compile::Rulebook;
 use crate::config::rule::Audience;
 use crate::config::topic::{Placeholder, TopicTemplate};
@@ -19,6 +21,8 @@ pub const AGENT: &str = "edgecep";
 pub struct Published<'a> {
     pub gateway: &'a str,
     pub rule: &'a str,
+    /// None for a notice.
+    pub rule_id: Option<RuleId>,
     pub kind: &'a str,
     pub severity: &'a str,
     pub key: &'a str,
@@ -31,7 +35,7 @@ pub struct Published<'a> {
 
 impl Published<'_> {
     pub fn is_notice(&self) -> bool {
-        self.kind == "notice"
+        self.rule_id.is_none()
     }
 
     pub fn topic(&self, template: &TopicTemplate) -> String {
@@ -69,6 +73,7 @@ impl Renderer {
         let published = Published {
             gateway: &book.config.gateway,
             rule: &rule.name,
+            rule_id: Some(alert.rule),
             kind: kind_name(alert.kind),
             severity: &rule.severity,
             key: alert.key,
@@ -93,6 +98,7 @@ impl Renderer {
         let published = Published {
             gateway,
             rule: AGENT,
+            rule_id: None,
             kind: "notice",
             severity: notice.severity,
             key: notice.code,

@@ -84,7 +84,7 @@ impl Notices {
         let (code, subject) = classify(loss.kind);
         let weight = if let LossKind::Late(_, delay) = loss.kind { delay.as_micros() as Micros } else { 0 };
         self.note_weighted((code, subject), weight, || {
-            Notice::new(code, describe(book, loss, weight)).with("sensor", excerpt(loss.key))
+            Notice::new(code, describe_loss(book, loss)).with("sensor", excerpt(loss.key))
         });
     }
 
@@ -133,7 +133,7 @@ fn classify(kind: LossKind) -> Trouble {
     }
 }
 
-fn describe(book: &Rulebook, loss: Loss<'_>, delay: Micros) -> String {
+pub fn describe_loss(book: &Rulebook, loss: Loss<'_>) -> String {
     let (key, limits) = (excerpt(loss.key), &book.config.limits);
     let field = |id: u16| &book.compiled.field_infos[usize::from(id)].name;
     let input = |id| &book.input_of(id).name.value;
@@ -166,7 +166,8 @@ fn describe(book: &Rulebook, loss: Loss<'_>, delay: Micros) -> String {
             book.rule(rule).name.value,
             limits.points
         ),
-        LossKind::Late(id, _) => {
+        LossKind::Late(id, delay) => {
+            let delay = delay.as_micros() as Micros;
             let enough = Length(((delay + SECOND - 1) / SECOND * SECOND).max(book.input_of(id).lateness + SECOND));
             format!(
                 "a reading of `{key}` came late; lateness = \"{enough}\" on input `{}` would have saved it",

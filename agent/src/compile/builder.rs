@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use edgecep_core::program::{self as core, Cell, Expr, ExprId, Role, RuleField, Tracker};
 use edgecep_core::{FieldId, Value};
 
-use super::{Compiled, FieldLabel, FieldOrigin};
+use super::{Compiled, FieldLabel, FieldOrigin, Words};
 use crate::config::Config;
 use crate::config::rule::Rule;
 use crate::diagnostic::Span;
@@ -136,6 +136,14 @@ impl<'a> RuleBuilder<'a> {
             let cell = Cell { offset, words };
             offset = offset.checked_add(words.into())?;
             cells.push(cell);
+            let most = &mut self.out.field_infos[usize::from(known.field)].words;
+            *most = (*most).max(if known.as_text {
+                Words::Compared
+            } else if words > 1 {
+                Words::Kept
+            } else {
+                Words::Useless
+            });
             self.out.rule_fields.push(RuleField { field: known.field, cell, role: known.role });
             self.out.field_labels.push(known.label);
         }

@@ -25,7 +25,7 @@ pub use self::functions::OWN_KEY;
 pub use self::message::MessagePart;
 pub use self::schedule::Schedule;
 pub use self::syntax::comparison_symbol;
-use crate::config::rule::Watch;
+use crate::config::rule::{Audience, Watch};
 use crate::config::{Config, Sources};
 use crate::diagnostic::{Diagnostic, Span, UsageError};
 use crate::units::Size;
@@ -79,6 +79,15 @@ pub struct Compiled {
 pub struct FieldInfo {
     pub name: String,
     pub origin: FieldOrigin,
+    pub words: Words,
+}
+
+/// The most that any rule does with text in a field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Words {
+    Useless,
+    Kept,
+    Compared,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,7 +167,7 @@ impl Compiled {
         self.find_field(name).unwrap_or_else(|| {
             let (id, span) = (self.fields.len() as FieldId, self.intern(name));
             self.fields.push(span);
-            self.field_infos.push(FieldInfo { name: name.into(), origin });
+            self.field_infos.push(FieldInfo { name: name.into(), origin, words: Words::Useless });
             self.field_ids.insert(name.into(), id);
             id
         })
@@ -344,9 +353,11 @@ impl Rulebook {
             .into_iter()
             .map(|index| (index, self.config.rules[index].clone()))
             .map(|(index, mut settings)| {
-                if index != usize::from(rule) {
-                    settings.audience = crate::config::rule::Audience::Rules;
-                }
+                settings.audience = match settings.audience {
+                    _ if index != usize::from(rule) => Audience::Rules,
+                    Audience::Rules => Audience::Everyone,
+                    other => other,
+                };
                 settings
             })
             .collect();

@@ -10,7 +10,7 @@ use super::batch::{self, Batch, Item};
 use super::plan::{Path, Plan, Target};
 use super::stamp::{self, StampError};
 use super::{Collector, FieldSurvey, Interest, Problem, Raw};
-use crate::compile::Rulebook;
+use crate::compile::{Rulebook, Words};
 
 /// The most readings in one message.
 pub const MAX_RECORDS: usize = 10_000;
@@ -162,15 +162,15 @@ impl<'a> Drafting<'a> {
         let (mut is_some, mut is_ruled_out) = (false, false);
         for target in &path.targets {
             match target {
-                Target::Field { field, as_text, cleaning } => {
+                Target::Field { field, words, cleaning } => {
                     let value = raw
-                        .value(*as_text)
+                        .value(*words == Words::Compared)
                         .and_then(|value| cleaning.as_ref().map_or(Some(value), |cleaning| cleaning.apply(value)));
                     is_some |= value.is_some();
                     is_ruled_out = !is_some && (is_ruled_out || cleaning.is_some());
                     let (Some(field), Some(value)) = (*field, value) else { continue };
                     self.workspace.survey.note_carried(field);
-                    if !as_text && matches!(value, Value::Text(_)) {
+                    if *words == Words::Useless && matches!(value, Value::Text(_)) {
                         self.stray_text = Some(field);
                     }
                     let value = match value {

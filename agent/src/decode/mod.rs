@@ -189,6 +189,14 @@ impl Decoder {
         self.plans.iter().any(|plan| Decoder::fits(plan, topic, &mut self.captures))
     }
 
+    /// Whether some input's topic fits, even if its `exclude` does too.
+    pub fn covers(&mut self, topic: &str) -> bool {
+        self.plans
+            .iter()
+            .filter_map(|plan| plan.input.topic.as_ref())
+            .any(|pattern| pattern.matches(topic, &mut self.captures))
+    }
+
     /// Adds a message's readings to `batch`, through each input whose topic fits.
     pub fn decode(&mut self, message: Message<'_>, arrival: Timestamp, batch: &mut Batch) -> Outcome {
         let mut outcome = Outcome::default();

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use jiff::tz::TimeZone;
 
 use super::stamp::StampReader;
-use crate::compile::{FieldOrigin, Rulebook};
+use crate::compile::{FieldOrigin, Rulebook, Words};
 use crate::config::input::{Cleaning, Input};
 
 #[derive(Clone, Debug)]
@@ -13,7 +13,7 @@ pub enum Target {
     /// With no `field`, no rule names it, but its cleaning still says whether there is a value.
     Field {
         field: Option<FieldId>,
-        as_text: bool,
+        words: Words,
         cleaning: Option<Box<Cleaning>>,
     },
     KeyPart(usize),
@@ -70,12 +70,10 @@ impl Plan {
             field_placeholder: placeholders.iter().position(|name| name == "field"),
             input: input.clone(),
         };
-        let program = book.program();
-        let text_fields: foldhash::HashSet<_> =
-            program.rule_fields.iter().filter(|used| used.cell.words > 1).map(|used| used.field).collect();
+        
         let target = |field: Option<FieldId>, cleaning: &Cleaning| Target::Field {
             field,
-            as_text: field.is_some_and(|field| text_fields.contains(&field)),
+            words: field.map_or(Words::Kept, |field| book.compiled.field_infos[usize::from(field)].words),
             cleaning: (*cleaning != Cleaning::NONE).then(|| cleaning.clone().into()),
         };
         let payload_fields = book.compiled.fields_from(FieldOrigin::Payload);
@@ -108,7 +106,7 @@ impl Plan {
         // The topic's word counts, whatever the payload calls by the same name.
         plan.placeholders = placeholders
             .iter()
-            .map(|name| plan.paths.get_mut(name.as_str()).map(Path::surrender).unwrap_or_default())
+            .map(|name| plan.paths.get_mut(name.as_str()).map_or(Path::default().surrender(), Path::surrender))
             .collect();
         plan
     }

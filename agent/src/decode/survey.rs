@@ -30,6 +30,15 @@ impl FieldSurvey {
         FieldSurvey { awaited, awaited_count, names: BTreeSet::new(), messages: 0, is_looking: true }
     }
 
+    /// Has the next message searched for names, however many have been.
+    pub fn search_next(&mut self) {
+        self.messages = 0;
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().map(String::as_str)
+    }
+
     pub fn next_message(&mut self) {
         self.messages += 1;
         let is_sampled = self.messages <= SEARCH_FIRST || self.messages.is_multiple_of(SAMPLE_EVERY);

@@ -85,7 +85,7 @@ impl Cleaning {
         {
             return None;
         }
-        let Some(raw) = value.number() else { return Some(value) };
+        let Some(raw) = value.number() else { return self.valid.is_none().then_some(value) };
         let is_scaled = (self.scale, self.offset) != (1.0, 0.0);
         let number = if is_scaled { decimal_sum(raw * self.scale, self.offset) } else { raw };
         let is_ignored = self.ignored_numbers.iter().any(|&ignored| ignored == raw || ignored == number);

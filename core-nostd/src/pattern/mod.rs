@@ -104,7 +104,7 @@ fn keep_waiting(visit: &mut Visit<'_, '_>, id: ItemId, waiting: u64) -> ItemId {
     next
 }
 
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 fn judge(visit: &mut Visit<'_, '_>, take: ItemId, pattern: &Pattern, wait: &Wait, is_first: bool) -> Verdict {
     let mut blocked = false;
     for guard in wait.guards.of(visit.program.guards) {

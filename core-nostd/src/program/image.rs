@@ -1,7 +1,8 @@
-//! A program as bytes: `ECPR`, a version byte, the postcard body, and a CRC-32 of all that.
+//! A program as bytes: `ECPR`, a version byte, the length up to the checksum (`u32`), the postcard body, and a
+//! CRC-32 of all that. Numbers are little-endian. Whatever follows, such as erased flash, is ignored.
 
 use heapless::Vec;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Expr, Guard, Input, Invalid, Limits, Program, Rule, RuleField, Span, Step, Tracker, Wait};
 
@@ -9,10 +10,11 @@ use super::{Expr, Guard, Input, Invalid, Limits, Program, Rule, RuleField, Span,
 pub const IMAGE_VERSION: u8 = 1;
 
 const MAGIC: &[u8; 4] = b"ECPR";
+const LENGTH: core::ops::Range<usize> = 5..9;
 const CRC: crc::Crc<u32, crc::NoTable> = crc::Crc::<u32, crc::NoTable>::new(&crc::CRC_32_ISO_HDLC);
 
 /// Why an image was refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum ImageError {
     /// It does not begin as a rule image does.
@@ -29,7 +31,9 @@ pub enum ImageError {
 
 /// Writes a program as an image, and returns the part of `buffer` that it takes.
 pub fn write_image<'a>(program: &Program<'_>, buffer: &'a mut [u8]) -> Result<&'a [u8], ImageError> {
-    let length = postcard::to_slice(&(MAGIC, IMAGE_VERSION, program), buffer).or(Err(ImageError::TooLarge))?.len();
+    let length =
+        postcard::to_slice(&(MAGIC, IMAGE_VERSION, [0u8; 4], program), buffer).or(Err(ImageError::TooLarge))?.len();
+    buffer[LENGTH].copy_from_slice(&(length as u32).to_le_bytes());
     let checksum = CRC.checksum(&buffer[..length]).to_le_bytes();
     let image = buffer.get_mut(..length + checksum.len()).ok_or(ImageError::TooLarge)?;
     image[length..].copy_from_slice(&checksum);
@@ -57,12 +61,10 @@ pub struct Image<'a, const RULES: usize, const ITEMS: usize, const EXPRS: usize>
 impl<'a, const RULES: usize, const ITEMS: usize, const EXPRS: usize> Image<'a, RULES, ITEMS, EXPRS> {
     /// Checks and decodes an image.
     pub fn load(bytes: &'a [u8]) -> Result<Self, ImageError> {
-        let (checked, checksum) = bytes.split_last_chunk().ok_or(ImageError::NotAnImage)?;
-        let (&version, body) =
-            checked.strip_prefix(MAGIC).and_then(<[u8]>::split_first).ok_or(ImageError::NotAnImage)?;
-        if CRC.checksum(checked) != u32::from_le_bytes(*checksum) {
-            return Err(ImageError::Damaged);
-        }
+        let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
+        let length = word(LENGTH.start).filter(|_| bytes.starts_with(MAGIC)).ok_or(ImageError::NotAnImage)? as usize;
+        let body = bytes.get(LENGTH.end..length).filter(|_| word(length) == Some(CRC.checksum(&bytes[..length])));
+        let (body, version) = (body.ok_or(ImageError::Damaged)?, bytes[MAGIC.len()]);
         if version != IMAGE_VERSION {
             return Err(ImageError::Version(version));
         }

@@ -3,7 +3,7 @@
 use super::*;
 
 /// The part of a program that is out of bounds or refers to something that is not there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Invalid {
     /// Its limits, or the size of a table.

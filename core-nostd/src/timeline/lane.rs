@@ -8,7 +8,7 @@ use super::{Gateway, KeyClock, Moment};
 use crate::slot::LONG_AGO;
 use crate::storage::Flag;
 use crate::time::bounded;
-use crate::{Micros, SECOND};
+use crate::{Micros, SECOND, Timestamp};
 
 /// 2000-01-01. A sensor that claims an earlier time has not set its clock.
 const EARLIEST_STAMP: Micros = 946_684_800 * SECOND;
@@ -16,6 +16,12 @@ const EARLIEST_STAMP: Micros = 946_684_800 * SECOND;
 const SET_BACK_READINGS: u8 = 3;
 /// A steady clock that leaps this far, to the gateway's own time, has been corrected.
 const CORRECTION: Micros = 60 * SECOND;
+
+/// Whether a stamp can be right, for a reading that arrives when the gateway's clock shows `arrival`.
+#[inline]
+pub fn is_believable(stamp: Timestamp, arrival: Timestamp) -> bool {
+    (EARLIEST_STAMP..=arrival.0.saturating_add(CLOCK_TOLERANCE)).contains(&stamp.0)
+}
 
 /// The stamps of one key through one input.
 #[derive(Clone, Copy, Debug, Pod, Zeroable, Serialize, Deserialize)]
@@ -68,7 +74,7 @@ impl Lane {
         let arrival = Arrival { stamp, at: gateway.now };
         let stuck =
             self.anchored.is_on() && stamp == self.newest.stamp && arrival.at - self.newest.at > CLOCK_TOLERANCE;
-        if stamp < EARLIEST_STAMP || stamp > gateway.wall() + CLOCK_TOLERANCE || (stuck && !retained) {
+        if !is_believable(Timestamp(stamp), Timestamp(gateway.wall())) || (stuck && !retained) {
             return Placement::Wrong;
         }
         let present = gateway.now + clock.offset;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::clock::{Gateway, KeyClock};
 pub(crate) use self::held::{Held, HeldReadings};
+pub use self::lane::is_believable;
 pub(crate) use self::lane::{Lane, Placement};
 use crate::Micros;
 use crate::storage::Flag;

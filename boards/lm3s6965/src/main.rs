@@ -1,0 +1,129 @@
+//! edgecep on a microcontroller: requests in and replies out over a UART, as COBS frames of postcard.
+
+#![no_std]
+#![no_main]
+
+mod clock;
+mod memory;
+mod uart;
+
+use cortex_m_rt::{ExceptionFrame, entry, exception};
+use defmt_semihosting as _;
+use edgecep_core::program::{Image, Program};
+use edgecep_core::{Alert, Engine, Evidence, Loss, Refusal, Reply, Request, SetupError, Sink};
+use embassy_time::Instant;
+use static_cell::{ConstStaticCell, StaticCell};
+
+use self::uart::Uart;
+
+/// Room for 4 rules, 8 of each of their parts, and 16 nodes of conditions.
+type Rules = Image<'static, 4, 8, 16>;
+const STATE_WORDS: usize = 1280;
+const FRAME_BYTES: usize = 192;
+
+static RULES: StaticCell<Rules> = StaticCell::new();
+static STATE: ConstStaticCell<[u64; STATE_WORDS]> = ConstStaticCell::new([0; STATE_WORDS]);
+
+struct Host<'a> {
+    uart: &'a mut Uart,
+    program: &'static Program<'static>,
+}
+
+fn reply(uart: &mut Uart, reply: Reply<'_>) {
+    match postcard::to_slice_cobs(&reply, &mut [0; 2 * FRAME_BYTES]) {
+        Ok(frame) => uart.send(frame),
+        Err(_) => defmt::error!("a reply is too long to send"),
+    }
+}
+
+impl Sink for Host<'_> {
+    fn alert(&mut self, alert: &Alert<'_>, _: &Evidence<'_>) {
+        let rule = self.program.str(self.program.rules[usize::from(alert.rule)].name);
+        defmt::info!("{=str}: {}", rule, alert);
+        reply(self.uart, Reply::Alert(rule, *alert));
+    }
+
+    fn loss(&mut self, loss: Loss<'_>) {
+        defmt::warn!("{}", loss);
+        reply(self.uart, Reply::Loss(loss));
+    }
+}
+
+// Loading takes much stack, which must be given back before the engine runs.
+#[inline(never)]
+fn load_rules() -> Result<&'static Program<'static>, Refusal> {
+    static PROGRAM: StaticCell<Program<'static>> = StaticCell::new();
+    Ok(PROGRAM.init(RULES.init(Rules::load(memory::rule_image()).map_err(Refusal::Image)?).program()))
+}
+
+#[entry]
+fn main() -> ! {
+    let mut uart = Uart::start();
+    clock::start(defmt::unwrap!(cortex_m::Peripherals::take()).SYST);
+    let refusal = match load_rules() {
+        Ok(program) => run(&mut uart, program),
+        Err(refusal) => refusal,
+    };
+    defmt::error!("the rule image is refused: {}", refusal);
+    reply(&mut uart, Reply::Refused(refusal));
+    loop {
+        // A host that connects later learns of it too.
+        if uart.receive() == Some(0) {
+            reply(&mut uart, Reply::Refused(refusal));
+        }
+        cortex_m::asm::wfi();
+    }
+}
+
+/// Returns only if the engine cannot be built.
+#[inline(never)]
+fn run(uart: &mut Uart, program: &'static Program<'static>) -> Refusal {
+    let mut engine = match Engine::new(*program, STATE.take()) {
+        Ok(engine) => engine,
+        Err(SetupError::Needs(footprint)) => return Refusal::Memory(footprint.bytes()),
+        Err(SetupError::Invalid(fault)) => return Refusal::Image(edgecep_core::program::ImageError::Invalid(fault)),
+    };
+    let mut host = Host { uart, program };
+    defmt::info!("running {=usize} rules", program.rules.len());
+    reply(host.uart, Reply::Ready(program.rules.len() as u16));
+    let (mut frame, mut is_overlong, mut stack_peak) = (heapless::Vec::<u8, FRAME_BYTES>::new(), false, 0);
+    loop {
+        match host.uart.receive() {
+            Some(0) => {
+                let request = postcard::from_bytes_cobs(&mut frame).ok().filter(|_| !is_overlong);
+                let answer = request.map_or(Reply::Unreadable, |request| handle(&mut engine, &request, &mut host));
+                if memory::stack_peak_bytes() > stack_peak {
+                    stack_peak = memory::stack_peak_bytes();
+                    defmt::info!("stack peak: {=usize} bytes", stack_peak);
+                }
+                reply(host.uart, answer);
+                frame.clear();
+                is_overlong = false;
+            }
+            Some(byte) => is_overlong |= frame.push(byte).is_err(),
+            None => {
+                engine.advance(Instant::now(), &mut host);
+                cortex_m::asm::wfi();
+            }
+        }
+    }
+}
+
+fn handle(engine: &mut Engine<'_>, request: &Request<'_>, host: &mut Host<'_>) -> Reply<'static> {
+    match request {
+        Request::Reading(reading) => engine.handle(Instant::now(), reading.resolve(host.program), host),
+        Request::SetClock(time) => engine.set_wall_clock(Instant::now(), *time),
+    }
+    Reply::Done
+}
+
+/// A board that has stopped raises no alarm, so it starts again.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    cortex_m::peripheral::SCB::sys_reset()
+}
+
+#[exception]
+unsafe fn HardFault(_: &ExceptionFrame) -> ! {
+    cortex_m::peripheral::SCB::sys_reset()
+}

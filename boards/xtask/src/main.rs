@@ -1,0 +1,106 @@
+//! `cargo xtask`: the one door to all that is built for, or tested on, a board.
+
+mod binary;
+mod board;
+mod cross;
+mod package;
+mod tools;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Context;
+use clap::Parser;
+
+use self::board::{Board, dist, root};
+use self::tools::{cargo_for, command, run};
+
+/// Results go to target/dist. With no board named, a task is for all: each folder of boards/ with a board.toml.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build the static agent, or the firmware
+    Build { boards: Vec<String> },
+    /// Build .deb packages and tarballs
+    Package { boards: Vec<String> },
+    /// Build the SD-card image for the Pi 3, 4 and Zero 2 W (as root)
+    Image,
+    /// Build, and test in QEMU against Mosquitto
+    Test { boards: Vec<String> },
+    /// Build the image, boot it in QEMU and pull its plug (as root)
+    TestImage,
+    /// Build and test with cross, in a container image made here (as root)
+    Cross,
+    /// Do all of the above (as root)
+    All,
+}
+
+/// Runs one file of the tests that need more than Rust.
+fn suite(name: &str) -> Command {
+    let mut cargo = command("cargo");
+    cargo.args(["test", "--locked", "--package", "edgecep-tests", "--features", "system", "--test", name]);
+    cargo
+}
+
+fn test(board: &Board) -> anyhow::Result<()> {
+    let (program, runner) = (binary::build(board)?, board.qemu.join(" "));
+    if let Some(firmware) = &board.firmware {
+        let rules_at = (firmware.flash_bytes - firmware.rules_bytes).to_string();
+        return run(suite("firmware")
+            .env("EDGECEP_PROGRAM", program)
+            .env("EDGECEP_RUNNER", runner)
+            .env("EDGECEP_RULES_AT", rules_at));
+    }
+    let mut core_tests = cargo_for(board, "test")?;
+    core_tests.args(["--package", "edgecep-core", "--tests", "--target-dir"]).arg(root().join("target/boards"));
+    core_tests.env(
+        format!("{}_RUNNER", tools::target_variable(&board.target)),
+        if runner.is_empty() { "env" } else { &runner },
+    );
+    run(&mut core_tests)?;
+    run(suite("board").env("EDGECEP_PROGRAM", program).env("EDGECEP_RUNNER", runner))
+}
+
+fn package(ids: &[String]) -> anyhow::Result<Vec<PathBuf>> {
+    let boards = Board::select(ids)?.into_iter().filter(|board| board.firmware.is_none());
+    boards
+        .filter_map(|board| binary::build(&board).and_then(|program| package::package(&board, &program)).transpose())
+        .collect()
+}
+
+fn image() -> anyhow::Result<PathBuf> {
+    let deb = package(&["aarch64".into()])?.pop().context("the aarch64 board has no package")?;
+    let (base, draft, image) =
+        (root().join("target/image/base"), root().join("target/image/base.new"), dist().join("edgecep-pi.img"));
+    run(&mut command("boards/pi-image/emulate.sh"))?;
+    // Installing Debian under emulation is slow, so it is kept until target/image is removed.
+    if !base.exists() {
+        run(command("rm").args(["-rf", "--one-file-system"]).arg(&draft))?;
+        std::fs::create_dir_all(&draft)?;
+        run(command("boards/pi-image/base.sh").arg(&draft))?;
+        std::fs::rename(draft, &base)?;
+    }
+    run(command("boards/pi-image/assemble.sh").arg(base).arg(deb).arg(&image))?;
+    println!("{}", image.display());
+    Ok(image)
+}
+
+fn perform(task: Task) -> anyhow::Result<()> {
+    match task {
+        Task::Build { boards } => Board::select(&boards)?.iter().try_for_each(|board| binary::build(board).map(drop)),
+        Task::Package { boards } => package(&boards).map(drop),
+        Task::Image => image().map(drop),
+        Task::Test { boards } => Board::select(&boards)?.iter().try_for_each(test),
+        Task::TestImage => run(suite("image").env("EDGECEP_IMAGE", image()?)),
+        Task::Cross => cross::build_and_test(),
+        Task::All => {
+            [Task::Test { boards: Vec::new() }, Task::Package { boards: Vec::new() }, Task::Cross, Task::TestImage]
+                .into_iter()
+                .try_for_each(perform)
+        }
+    }
+}
+
+fn main() -> anyhow::Result<()> {
+    perform(Task::parse())
+}
