@@ -100,7 +100,7 @@ impl Diagnostic {
 
 fn may_hold_secret(line: &str) -> bool {
     let line = line.to_ascii_lowercase();
-    let sets_one = ["pass", "pwd", "secret", "token"].iter().any(|word| {
+    let sets_one = ["pas", "pw", "secret", "token"].iter().any(|word| {
         line.match_indices(word).any(|(at, _)| {
             let rest = line[at..].trim_start_matches(|c: char| c.is_ascii_alphabetic()).trim_start_matches(['"', ' ']);
             rest.starts_with(['=', ':']) && !rest.starts_with("==")

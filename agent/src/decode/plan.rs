@@ -70,7 +70,7 @@ impl Plan {
             field_placeholder: placeholders.iter().position(|name| name == "field"),
             input: input.clone(),
         };
-        
+
         let target = |field: Option<FieldId>, cleaning: &Cleaning| Target::Field {
             field,
             words: field.map_or(Words::Kept, |field| book.compiled.field_infos[usize::from(field)].words),

@@ -28,6 +28,8 @@ pub struct Status {
     pub uptime_seconds: i64,
     pub source: LinkStatus,
     pub upstream: LinkStatus,
+    /// It has subscribed, and read the source's backlog.
+    pub listening: bool,
     pub disk_fault: Option<String>,
     pub traffic: Traffic,
     pub outbox: OutboxStatus,
@@ -146,6 +148,7 @@ impl Status {
             uptime_seconds: (station.now() - started) / SECOND,
             source,
             upstream,
+            listening: engine.is_listening(),
             disk_fault: station.store.fault.clone(),
             traffic: station.traffic,
             outbox: OutboxStatus {

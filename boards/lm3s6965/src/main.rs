@@ -18,7 +18,7 @@ use self::uart::Uart;
 
 /// Room for 4 rules, 8 of each of their parts, and 16 nodes of conditions.
 type Rules = Image<'static, 4, 8, 16>;
-const STATE_WORDS: usize = 1280;
+const STATE_WORDS: usize = 1312;
 const FRAME_BYTES: usize = 192;
 
 static RULES: StaticCell<Rules> = StaticCell::new();

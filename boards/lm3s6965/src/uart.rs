@@ -39,7 +39,12 @@ fn write(register: usize, value: u32) {
 impl Uart {
     pub fn start() -> Uart {
         let sixty_fourths = (4 * CPU_HZ + BAUD / 2) / BAUD;
-        for (register, bits) in [(UART_CLOCK_GATE, 1), (GPIO_CLOCK_GATE, 1), (PORT_A_FUNCTION, PINS_0_AND_1), (PORT_A_DIGITAL, PINS_0_AND_1)] {
+        for (register, bits) in [
+            (UART_CLOCK_GATE, 1),
+            (GPIO_CLOCK_GATE, 1),
+            (PORT_A_FUNCTION, PINS_0_AND_1),
+            (PORT_A_DIGITAL, PINS_0_AND_1),
+        ] {
             write(register, read(register) | bits);
         }
         write(WHOLE_DIVISOR, sixty_fourths / 64);

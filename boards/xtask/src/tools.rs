@@ -48,7 +48,7 @@ pub fn cargo_for(board: &Board, action: &str) -> anyhow::Result<Command> {
     } else {
         // The installed target would have brought musl's start-up files. Zig has its own.
         cargo
-            .arg("-Zbuild-std=std,panic_abort")
+            .arg(if action == "test" { "-Zbuild-std" } else { "-Zbuild-std=std,panic_abort" })
             .env(format!("{}_RUSTFLAGS", target_variable(&board.target)), "-C link-self-contained=no");
     }
     Ok(cargo)

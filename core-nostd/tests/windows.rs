@@ -1,0 +1,210 @@
+//! Holds every window function to a naive computation.
+
+use edgecep_core::program::*;
+use edgecep_core::{Alert, Engine, Evidence, Loss, Reading, Sink, Value};
+use embassy_time::Instant;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+const CELL: Cell = Cell { offset: 1, words: 1 };
+const STATISTICS: [Statistic; 8] = [
+    Statistic::Rise,
+    Statistic::Fall,
+    Statistic::Min,
+    Statistic::Max,
+    Statistic::Avg,
+    Statistic::Sum,
+    Statistic::Stddev,
+    Statistic::Slope,
+];
+
+/// Milliseconds, and a value.
+type Sample = (i64, f64);
+
+/// The last tracker's value at each reading, and whether it is in doubt.
+#[derive(Default)]
+struct Outputs(Vec<(Option<f64>, bool)>, usize);
+
+impl Sink for Outputs {
+    fn alert(&mut self, alert: &Alert<'_>, evidence: &Evidence<'_>) {
+        self.0.push((evidence.measure(self.1).map(|measure| measure.value), alert.degraded));
+    }
+
+    fn loss(&mut self, _: Loss<'_>) {}
+}
+
+/// Runs trackers in a pattern that matches every reading.
+fn track(trackers: &[Tracker], hold: bool, points: u32, samples: &[Sample]) -> Vec<(Option<f64>, bool)> {
+    let wait = |target| Wait {
+        target,
+        guards: Span::EMPTY,
+        limit: 0,
+        counts: [(1, u16::MAX); MAX_LEVELS],
+        kept_levels: 0,
+        repeats: false,
+    };
+    let span = |start, len| Span { start, len };
+    let pattern = Pattern {
+        steps: span(0, 1),
+        starts: span(0, 1),
+        within: 0,
+        has_limits: false,
+        takes_per_run: 1,
+        after_match: AfterMatch::NoSkip,
+        alert_on_match: true,
+        alert_on_timeout: false,
+    };
+    let program = Program {
+        limits: Limits { keys: 1, runs: 1, points, ..Limits::DEFAULT },
+        inputs: &[Input { hold, ..Input::default() }],
+        fields: &[Span::EMPTY],
+        rule_fields: &[RuleField { field: 0, cell: CELL, role: Role::Trigger }],
+        trackers,
+        steps: &[Step { condition: None, then: span(1, 1) }],
+        waits: &[wait(Target::Step(0, Link::Next)), wait(Target::End)],
+        rules: &[Rule {
+            name: Span::EMPTY,
+            fingerprint: 0,
+            inputs: 1,
+            keys: Span::EMPTY,
+            fields: span(0, 1),
+            trackers: span(0, trackers.len() as u32),
+            sees_all: false,
+            keeps_previous: false,
+            cooldown: 0,
+            kind: RuleKind::Pattern(pattern),
+        }],
+        ..Program::EMPTY
+    };
+    let mut memory = vec![0; Engine::footprint(&program).unwrap().words as usize];
+    let (mut engine, mut outputs) =
+        (Engine::new(program, &mut memory).unwrap(), Outputs(Vec::new(), trackers.len() - 1));
+    for &(time, value) in samples {
+        let values = [(0, Value::Number(value))].into_iter();
+        engine.handle(
+            Instant::from_millis(time as u64),
+            Reading { input: 0, key: "k", stamp: None, retained: false, values },
+            &mut outputs,
+        );
+    }
+    outputs.0
+}
+
+fn tracker(function: Function, through: Option<u16>) -> Tracker {
+    Tracker { cell: CELL, through, function }
+}
+
+fn mean(values: impl Iterator<Item = f64> + Clone) -> f64 {
+    values.clone().sum::<f64>() / values.count() as f64
+}
+
+fn naive(statistic: Statistic, extent: Extent, hold: bool, history: &[Sample]) -> Option<f64> {
+    let (now, latest) = history[history.len() - 1];
+    let first = match extent {
+        Extent::Count(count) => history.len().saturating_sub(count as usize),
+        Extent::Time(length) => history.iter().position(|sample| (now - sample.0) * 1000 <= length)?,
+    };
+    let window = &history[first..];
+    let carried_in = match (extent, first.checked_sub(1).map(|before| history[before])) {
+        (Extent::Time(length), Some((_, value))) if hold && (now - window[0].0) * 1000 < length => Some(value),
+        (Extent::Time(length), Some((time, value)))
+            if window.len() == 1 && matches!(statistic, Statistic::Rise | Statistic::Fall) =>
+        {
+            Some(latest - (latest - value) * length as f64 / ((now - time) * 1000) as f64)
+        }
+        _ => None,
+    };
+    let values = window.iter().map(|sample| sample.1);
+    let (low, high) = values
+        .clone()
+        .chain(carried_in)
+        .fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
+    let (mean_value, mean_time) = (mean(values.clone()), mean(window.iter().map(|sample| sample.0 as f64)));
+    let result = match statistic {
+        Statistic::Rise => latest - low,
+        Statistic::Fall => high - latest,
+        Statistic::Min => low,
+        Statistic::Max => high,
+        Statistic::Avg => mean_value,
+        Statistic::Sum => values.sum(),
+        Statistic::Stddev => mean(values.map(|value| (value - mean_value).powi(2))).sqrt(),
+        Statistic::Slope => {
+            let joint = mean(window.iter().map(|&(time, value)| (time as f64 - mean_time) * (value - mean_value)));
+            1000.0 * joint / mean(window.iter().map(|&(time, _)| (time as f64 - mean_time).powi(2)))
+        }
+    };
+    result.is_finite().then_some(result)
+}
+
+fn naive_median(length: u8, history: &[Sample]) -> f64 {
+    let mut values: Vec<f64> = history.iter().rev().take(length.into()).map(|sample| sample.1).collect();
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}
+
+fn is_close(found: Option<f64>, expected: Option<f64>) -> bool {
+    found.zip(expected).map_or(found == expected, |(found, expected)| (found - expected).abs() < 1e-6)
+}
+
+fn samples() -> impl Strategy<Value = Vec<Sample>> {
+    let steps = prop::collection::vec((prop::sample::select(&[0, 100, 100, 500, 1000, 1000, 7000]), -500..500), 1..80);
+    let accumulate = |time: &mut i64, (step, tenths): (i64, i32)| {
+        Some((*time += step, (*time, 28_000.0 + f64::from(tenths) / 10.0)).1)
+    };
+    steps.prop_map(move |steps| steps.into_iter().scan(0, accumulate).collect())
+}
+
+fn extents() -> impl Strategy<Value = Extent> {
+    prop_oneof![(1..12i64).prop_map(|halves| Extent::Time(halves * 500_000)), (1..12u32).prop_map(Extent::Count)]
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn statistics(samples in samples(), extent in extents(), hold in any::<bool>()) {
+        for statistic in STATISTICS {
+            let found = track(&[tracker(Function::Window(statistic, extent), None)], hold, 1000, &samples);
+            prop_assert_eq!(found.len(), samples.len());
+            for (index, (found, degraded)) in found.into_iter().enumerate() {
+                let expected = naive(statistic, extent, hold, &samples[..=index]);
+                prop_assert!(is_close(found, expected) && !degraded, "{statistic:?} at {index}: {found:?} for {expected:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn medians_baselines_and_windows_of_medians(samples in samples(), length in 1..8u8, extent in extents()) {
+        let (median, histories) = (tracker(Function::Median(length), None), (1..=samples.len()).map(|end| &samples[..end]));
+        let medians: Vec<Sample> = histories.clone().map(|history| (history[history.len() - 1].0, naive_median(length, history))).collect();
+        let found = [&[median][..], &[tracker(Function::Baseline, None)], &[median, tracker(Function::Window(Statistic::Rise, extent), Some(0))]].map(|trackers| track(trackers, false, 1000, &samples));
+        for index in 0..samples.len() {
+            let baseline = (index > 0).then(|| mean(samples[..index].iter().map(|sample| sample.1)));
+            let expected = [Some(medians[index].1), baseline, naive(Statistic::Rise, extent, false, &medians[..=index])];
+            prop_assert!(found.iter().zip(expected).all(|(found, expected)| is_close(found[index].0, expected)), "at {index}");
+        }
+    }
+
+    /// A window of n points reaches at most 4/n of its length too far back. A result that is not in doubt is exact.
+    #[test]
+    fn thinned_windows(climbs in prop::collection::vec(-1..4, 300..600), points in 14..40u32) {
+        let samples: Vec<Sample> = (0..).zip(climbs).scan(0, |level, (tick, climb)| Some((10 * tick, f64::from((*level += climb, *level).1)))).collect();
+        let (length, longest) = (2_000_000, 2_000_000 + 4 * 2_000_000 / i64::from(points));
+        for statistic in [Statistic::Rise, Statistic::Sum] {
+            let found = track(&[tracker(Function::Window(statistic, Extent::Time(length)), None)], false, points, &samples);
+            prop_assert!(found.iter().any(|&(_, degraded)| degraded));
+            for (index, (found, degraded)) in found.into_iter().enumerate() {
+                let [exact, furthest] = [length, longest].map(|length| naive(statistic, Extent::Time(length), false, &samples[..=index]));
+                prop_assert!(is_close(found, exact) || (degraded && (statistic == Statistic::Sum || (exact..=furthest).contains(&found))), "{statistic:?} at {index}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_sum_does_not_drift_after_huge_values() {
+    let samples: Vec<Sample> =
+        (0..10_000).map(|tick| (1000 * tick, if tick < 9990 { 1e15 + tick as f64 / 7.0 } else { 0.25 })).collect();
+    let found = track(&[tracker(Function::Window(Statistic::Sum, Extent::Count(4)), None)], false, 1000, &samples);
+    assert_eq!(found.last(), Some(&(Some(1.0), false)));
+}

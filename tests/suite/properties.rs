@@ -1,0 +1,178 @@
+//! What must hold for any readings. Each test is seeded.
+
+use std::collections::BTreeSet;
+
+use edgecep::decode::{Batch, Decoder, Message};
+use edgecep::replay::{Player, Summary};
+use edgecep_core::Timestamp;
+use edgecep_tests::{Gathered, INPUT, START_MS, book, briefs, captured, json, replay};
+use fastrand::Rng;
+
+use crate::flink::{assignments, cases};
+
+/// A rule of every kind, on a field `v` from 0 to 9.
+pub const RULES: &str = r#"
+[[rule]]
+name = "count"
+when = "v > 5"
+count = 2
+clear = "v < 3"
+cooldown = "7s"
+[[rule]]
+name = "for"
+when = "v > 3"
+for = "3s"
+clear_for = "2s"
+repeat = "4s"
+[[rule]]
+name = "windows"
+when = "rise(median(v, 3), 4s) > 4 or avg(v, 5s) > 7 or slope(v, 4) > 3 or v > 2 * baseline(v) and v > prev(v)"
+[[rule]]
+name = "triples"
+after_match = "skip_past_last"
+steps = [{ begin = "a", where = "v > 4", times = 3 }]
+[[rule]]
+name = "absence"
+within = "4s"
+alert_on = ["match", "timeout"]
+steps = [{ begin = "a", where = "v > 7" }, { followed_by = "b", where = "v < a.v", times = [1, 2] }, { not_followed_by = "c", where = "v == 0" }]
+"#;
+const QUIET: &str = "[[rule]]\nname = 'quiet'\nsilent_for = '3s'\n";
+
+/// Time in milliseconds, key and value. No two times are the same, or a whole number of seconds apart.
+fn readings(random: &mut Rng) -> Vec<(i64, char, u8)> {
+    let mut time = 0;
+    (0..60).map(|_| (time += 100 * random.i64(1..12) + 1, (time, random.char('a'..='c'), random.u8(0..10))).1).collect()
+}
+
+#[test]
+fn any_order_within_the_lateness_gives_the_alerts_of_the_sorted_order() {
+    let book = book(&format!("{INPUT}time = 't'\nlateness = '3s'\n{RULES}{QUIET}"));
+    for seed in 0..200 {
+        let mut random = Rng::with_seed(seed);
+        let readings = readings(&mut random);
+        let mut alerts = |most_delay: i64| {
+            let mut lines: Vec<_> = readings
+                .iter()
+                .map(|&(time, key, v)| {
+                    (time + random.i64(0..=most_delay), key, json!({ "t": START_MS + time, "v": v }))
+                })
+                .collect();
+            lines.sort_by_key(|line| line.0);
+            let capture: String =
+                lines.iter().map(|(at, key, payload)| captured(*at, &format!("sensors/{key}"), payload)).collect();
+            let found = replay(&book, &(capture + &captured(200_000, "tick", 0)));
+            assert_eq!(found.notices, [json!(0); 0], "seed {seed}");
+            // Reminders go on to the end, which a delayed sensor's timeline reaches a little later.
+            BTreeSet::from_iter(
+                found
+                    .alerts
+                    .iter()
+                    .filter(|alert| alert["time"].as_str() < Some("2025-01-06T12:02"))
+                    .map(|alert| alert.to_string()),
+            )
+        };
+        let sorted = alerts(0);
+        assert!(sorted.len() > 20);
+        assert_eq!(alerts(3000), sorted, "seed {seed}");
+    }
+}
+
+#[test]
+fn with_too_little_room_matches_are_a_subset_and_the_loss_is_told() {
+    let mut short_of_room = 0;
+    for case in cases().filter(|case| case.rule["after_match"] == "no_skip") {
+        let [enough, little] = [4096, 3].map(|runs| replay(&book(&case.config(runs)), &case.table()));
+        for kind in ["match", "timeout"] {
+            let [all, some] = [&enough, &little].map(|found| BTreeSet::from_iter(assignments(&found.alerts, kind)));
+            assert!(some.is_subset(&all), "{}", case.rule);
+            assert!(some == all || little.notices.iter().any(|notice| notice["key"] == "run-dropped"), "{}", case.rule);
+        }
+        short_of_room += usize::from(little.alerts.len() < enough.alerts.len());
+    }
+    assert!(short_of_room > 100);
+}
+
+/// Plays readings through a pipeline. After each, `between` may do what it likes with it.
+fn play(
+    config: &str,
+    readings: &[(i64, String, String)],
+    mut between: impl FnMut(&mut Player<Gathered>),
+) -> Player<Gathered> {
+    let book = book(config);
+    let (mut player, mut decoder, mut batch) =
+        (Player::new(&book, Gathered::default(), true).unwrap(), Decoder::new(&book), Batch::default());
+    for (time, topic, payload) in readings {
+        let (message, arrival) =
+            (Message { topic, payload: payload.as_bytes(), retained: false }, Timestamp(time * 1000));
+        let has_topic = book.config.inputs[0].topic.is_some();
+        player.play_message(&mut decoder, message, arrival, &mut batch, |decoder, batch| {
+            if has_topic {
+                decoder.decode(message, arrival, batch)
+            } else {
+                decoder.decode_without_topic(message, arrival, batch)
+            }
+        });
+        between(&mut player);
+    }
+    player
+}
+
+fn rebuild(player: &mut Player<Gathered>) {
+    player.pipeline.reconfigure(player.pipeline.book().clone(), &mut player.observer).unwrap();
+}
+
+fn case_readings(case: &crate::flink::Case) -> Vec<(i64, String, String)> {
+    (0..)
+        .zip(&case.readings)
+        .map(|(index, reading)| (reading["t"].as_i64().unwrap(), format!("key{}", index % 7 / 6), reading.to_string()))
+        .collect()
+}
+
+#[test]
+fn once_all_deadlines_pass_every_pool_is_empty() {
+    for (case, runs) in cases().filter(|case| case.rule["within"].is_string()).zip([4096, 5].into_iter().cycle()) {
+        let mut player = play(&case.config(runs), &case_readings(&case), |_| {});
+        player.set_time(Timestamp(i64::MAX >> 8));
+        player.advance();
+        let (engine, usage) = (player.pipeline.engine(), player.pipeline.engine().rule_usage().next().unwrap());
+        assert_eq!(
+            (usage.runs.used, usage.run_readings.used, engine.held_usage().used, engine.next_deadline()),
+            (0, 0, 0, None),
+            "{}",
+            case.rule
+        );
+    }
+}
+
+#[test]
+fn a_snapshot_after_every_reading_changes_no_match() {
+    for case in cases().step_by(3) {
+        let alerts = |between: fn(&mut Player<Gathered>)| {
+            play(&case.config(64), &case_readings(&case), between).finish(true, Summary::default()).0.alerts
+        };
+        assert_eq!(alerts(rebuild), alerts(|_| {}), "{}", case.rule);
+    }
+}
+
+#[test]
+fn a_snapshot_after_every_reading_changes_no_alarm() {
+    for (seed, lateness) in (0..100).zip(["0s", "2s"].into_iter().cycle()) {
+        let config = format!(
+            "[limits]\nkeys = 4\npoints = {}\n{INPUT}time = 't'\nlateness = '{lateness}'\n{RULES}{QUIET}",
+            2 + seed % 30
+        );
+        let readings = readings(&mut Rng::with_seed(seed)).into_iter();
+        let readings: Vec<_> = readings
+            .map(|(time, key, v)| {
+                (START_MS + time, format!("sensors/{key}"), json!({ "t": START_MS + time, "v": v }).to_string())
+            })
+            .collect();
+        let alerts = |between: fn(&mut Player<Gathered>)| {
+            play(&config, &readings, between).finish(true, Summary::default()).0.alerts
+        };
+        let (rebuilt, unbroken) = (alerts(rebuild), alerts(|_| {}));
+        assert_eq!(briefs(&rebuilt), briefs(&unbroken), "seed {seed}");
+        assert_eq!(rebuilt, unbroken, "seed {seed}");
+    }
+}

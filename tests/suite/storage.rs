@@ -1,0 +1,287 @@
+//! Restarts, reloads, outages and damage, one story at a time, on the simulation's gateway.
+
+use edgecep::pipeline::Entry;
+use edgecep::store::FORMAT_VERSION;
+use edgecep::units::{HOUR, MINUTE};
+use edgecep_core::SECOND;
+use edgecep_tests::{INPUT, Json, book, path};
+
+use crate::simulation::world::World;
+
+fn started(rules: &str) -> World {
+    let mut world = World::new(book(&format!("{INPUT}{rules}")));
+    world.start();
+    world.run_for(SECOND);
+    world
+}
+
+fn say(world: &mut World, key: &str, payload: impl ToString, then_wait: i64) {
+    world.publish(&format!("sensors/{key}"), payload.to_string());
+    world.run_for(then_wait);
+}
+
+/// `12:30:01 raised rule key`, with `?` behind one that is degraded.
+fn story(world: &World) -> Vec<String> {
+    let mut ids = std::collections::HashSet::new();
+    let alerts = world.received.iter().filter(|alert| alert["kind"] != "notice" && ids.insert(alert["id"].to_string()));
+    alerts
+        .map(|alert| edgecep_tests::brief(alert).replace(".000", "") + if alert["degraded"] == true { "?" } else { "" })
+        .collect()
+}
+
+fn restart(world: &mut World, down_for: i64) {
+    world.kill();
+    world.run_for(down_for);
+    world.start();
+}
+
+#[test]
+fn a_timer_runs_on_through_a_reboot_and_an_alarm_is_raised_once() {
+    let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value > 8'\nfor = '30m'");
+    say(&mut world, "a", 9, 20 * MINUTE);
+    world.booted_at = world.time + 4 * MINUTE;
+    restart(&mut world, 5 * MINUTE);
+    world.run_for(10 * MINUTE);
+    restart(&mut world, SECOND);
+    say(&mut world, "a", 10, SECOND);
+    assert_eq!(story(&world), ["12:30:01 raised r a?"]);
+}
+
+#[test]
+fn a_step_of_the_wall_clock_fires_nothing_and_labels_what_follows() {
+    let mut world = started("[[rule]]\nname = 'r'\nsilent_for = '10m'");
+    say(&mut world, "a", 1, MINUTE);
+    world.wall_offset += 3 * HOUR;
+    world.run_for(8 * MINUTE);
+    assert_eq!(story(&world), [""; 0]);
+    world.run_for(2 * MINUTE);
+    assert_eq!(story(&world), ["15:10:01 raised r a"]);
+}
+
+#[test]
+fn an_outage_is_no_silence_no_rise_and_no_missing_proof() {
+    let absence =
+        "within = '30s'\nsteps = [{ begin = 'a', where = 'start' }, { not_followed_by = 'b', where = 'flow > 5' }]";
+    let mut world = started(&format!(
+        "[[rule]]\nname = 'rise'\nwhen = 'rise(value, 10s) > 20'\n[[rule]]\nname = 'pump'\n{absence}\n[[rule]]\nname = 'quiet'\nkeys = ['a']\nsilent_for = '1m'"
+    ));
+    say(&mut world, "a", 20, 0);
+    ["p1", "p2"].into_iter().for_each(|pump| say(&mut world, pump, r#"{"start":true}"#, 5 * SECOND));
+    world.kill();
+    (20..80).for_each(|value| say(&mut world, "b", value, MINUTE));
+    say(&mut world, "p1", r#"{"flow":9}"#, 0);
+    world.start();
+    world.run_for(2 * MINUTE);
+    // The agent last knew that it was listening at 12:00:06, five seconds into the silence.
+    assert_eq!(story(&world), ["12:00:36 match pump p2?", "13:01:06 raised quiet a?"]);
+}
+
+#[test]
+fn a_real_rise_is_seen_across_a_short_restart() {
+    let mut world = started("[[rule]]\nname = 'r'\nwhen = 'rise(value, 10s) > 20'");
+    say(&mut world, "a", 20, SECOND);
+    world.kill();
+    say(&mut world, "a", 50, SECOND);
+    world.start();
+    world.run_for(SECOND);
+    assert_eq!(story(&world), ["12:00:03 raised r a?"]);
+}
+
+#[test]
+fn an_edited_file_keeps_unchanged_rules_and_clears_the_others() {
+    let kept = "[[rule]]\nname = 'kept'\nwhen = 'value > limit'\ncount = 2\n[sensors]\n'*' = { limit = 5 }\n";
+    for by_restart in [false, true] {
+        let mut world = started(&format!(
+            "[[rule]]\nname = 'changed'\nwhen = 'value > 1'\n[[rule]]\nname = 'removed'\nwhen = 'other or value > 2'\n{kept}"
+        ));
+        say(&mut world, "a", 9, SECOND);
+        world.book =
+            book(&format!("{INPUT}{kept}b = {{ limit = 7 }}\n[[rule]]\nname = 'changed'\nwhen = 'value > 100'"));
+        if by_restart {
+            restart(&mut world, 0)
+        } else {
+            world.station.as_mut().unwrap().reload(world.book.clone()).unwrap()
+        }
+        world.run_for(SECOND);
+        restart(&mut world, 0);
+        say(&mut world, "a", 9, SECOND);
+        let kinds: Vec<_> = story(&world)
+            .iter()
+            .map(|alert| alert.split_once(' ').unwrap().1.trim_end_matches('?').to_owned())
+            .collect();
+        assert_eq!(
+            kinds,
+            ["raised changed a", "raised removed a", "cleared changed a", "cleared removed a", "raised kept a"]
+        );
+    }
+}
+
+#[test]
+fn a_shelf_is_announced_survives_a_restart_and_ends_by_itself() {
+    let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value > 8'");
+    say(&mut world, "known", 9, 0);
+    world.station.as_mut().unwrap().shelve("r".into(), "*".into(), HOUR, "new compressor".into());
+    [("brief", 9), ("brief", 1), ("lasting", 9), ("known", 1)]
+        .into_iter()
+        .for_each(|(key, value)| say(&mut world, key, value, MINUTE));
+    restart(&mut world, MINUTE);
+    world.run_for(HOUR);
+    assert_eq!(story(&world), ["12:00:01 raised r known", "12:03:01 cleared r known", "13:00:01 raised r lasting"]);
+    assert_eq!((world.notices("shelved").len(), world.notices("unshelved").len()), (1, 1));
+}
+
+#[test]
+fn an_unset_clock_errs_on_the_side_of_alerting() {
+    let mut world = started(
+        "[[rule]]\nname = 'in'\nwhen = \"value and during('Sun')\"\n[[rule]]\nname = 'out'\nwhen = \"value and not during('Mon-Sat')\"",
+    );
+    say(&mut world, "a", 1, SECOND);
+    assert_eq!(story(&world), [""; 0]);
+    let station = world.station.as_mut().unwrap();
+    station.enter(Entry::WallClock { time: edgecep_core::Timestamp(0), is_set: false });
+    station.enter(Entry::Advance);
+    assert_eq!(station.state.pipeline.alarms().count(), 2);
+}
+
+#[test]
+fn a_full_outbox_gives_up_its_oldest_and_says_so() {
+    let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value > 8'\n[upstream]\noutbox_size = '16KiB'");
+    world.upstream_is_up = false;
+    (0..401).for_each(|n| say(&mut world, "a", if n % 2 == 0 { 9 } else { 1 }, SECOND));
+    assert!(
+        world
+            .disk
+            .platter()
+            .files()
+            .filter(|(name, _)| name.starts_with("outbox"))
+            .map(|(_, bytes)| bytes.len())
+            .sum::<usize>()
+            <= 16 << 10
+    );
+    restart(&mut world, 0);
+    world.upstream_is_up = true;
+    world.run_for(SECOND);
+    world.station.as_mut().unwrap().confess_losses();
+    world.run_for(SECOND);
+    let (kept, notice) = (story(&world), world.notices("outbox-full")[0]);
+    assert_eq!(
+        (kept.len() as u64 + notice["count"].as_u64().unwrap(), kept.last().unwrap().as_str()),
+        (401, "12:06:41 raised r a")
+    );
+    assert_eq!(notice["alarms"], edgecep_tests::json!([{ "rule": "r", "key": "a" }]));
+}
+
+#[test]
+fn a_damaged_byte_costs_at_most_its_own_record_and_is_reported() {
+    let prepare = || {
+        let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value > 8'");
+        (world.upstream_is_up, world.journal_bytes) = (false, 1 << 20);
+        (0..20).for_each(|key| say(&mut world, &key.to_string(), 9, SECOND));
+        restart(&mut world, 0);
+        (20..40).for_each(|key| say(&mut world, &key.to_string(), 9, SECOND));
+        world.kill();
+        world
+    };
+    let sizes: Vec<(String, usize)> = prepare()
+        .disk
+        .platter()
+        .files()
+        .map(|(name, bytes)| (name.into(), bytes.len()))
+        .filter(|(_, size)| *size > 0)
+        .collect();
+    assert_eq!(sizes.len(), 3);
+    for (name, at) in
+        sizes.iter().flat_map(|(name, size)| (0..*size).rev().skip(2).step_by(size / 23).map(move |at| (name, at)))
+    {
+        let mut world = prepare();
+        world.disk.platter().file_mut(name)[at] ^= 0x5a;
+        world.upstream_is_up = true;
+        world.start();
+        world.run_for(SECOND);
+        let (delivered, remembered) =
+            (story(&world).len(), world.station.as_ref().unwrap().state.pipeline.alarms().count());
+        let is_reported = !world.notices("state-damaged").is_empty() || !world.notices("outbox-damaged").is_empty();
+        assert!(
+            delivered >= 39 && remembered >= 39 && (is_reported || delivered + remembered == 80),
+            "{name} at {at}: {delivered}, {remembered}"
+        );
+    }
+}
+
+#[test]
+fn sparkplug_aliases_survive_a_restart() {
+    let mut world = World::new(book(
+        "[[input]]\ntopic = 'spBv1.0/#'\nformat = 'sparkplug'\n[[rule]]\nname = 'r'\nwhen = '`Zone1/Temp` > 182'",
+    ));
+    let mut messages = crate::payloads::messages().into_iter().filter(|(topic, ..)| topic.starts_with("spBv1.0"));
+    for restarts in [2, 0] {
+        let (topic, payload, _) = messages.next().unwrap();
+        world.start();
+        world.publish(&topic, payload);
+        world.run_for(SECOND);
+        // The first start replays the journal, and the second reads the checkpoint.
+        (0..restarts).for_each(|_| (restart(&mut world, 0), world.run_for(SECOND)).1);
+        world.kill();
+    }
+    assert_eq!(story(&world), ["09:30:56 raised r plantA/edge1/oven4"]);
+}
+
+fn golden_world() -> World {
+    let mut world = World::new(book(&std::fs::read_to_string(path("tests/golden/edgecep.toml")).unwrap()));
+    world.journal_bytes = 1 << 20;
+    world
+}
+
+fn golden_readings(world: &mut World, numbers: std::ops::Range<i64>) {
+    for n in numbers {
+        let payload = edgecep_tests::json!({ "t": edgecep_tests::START_MS + 700 * n, "v": n * n % 11, "id": n, "state": (["idle", "busy"][n as usize / 4 % 2]) });
+        say(world, ["a", "b", "c"][n as usize % 3], payload, 700_000);
+    }
+}
+
+/// The files hold a checkpoint, a journal and an outbox with every kind of state. `GOLDEN=write` makes those of a new format version.
+#[test]
+fn the_stored_state_of_every_format_version_opens_whole() {
+    let mut unbroken = golden_world();
+    unbroken.upstream_is_up = false;
+    unbroken.start();
+    golden_readings(&mut unbroken, 0..25);
+    unbroken.station.as_mut().unwrap().shelve("count".into(), "b".into(), 20 * SECOND, String::new());
+    restart(&mut unbroken, 0);
+    golden_readings(&mut unbroken, 25..40);
+    unbroken.kill();
+    let stopped_at = unbroken.time;
+    if std::env::var("GOLDEN").is_ok_and(|action| action == "write") {
+        let folder = path(&format!("tests/golden/v{FORMAT_VERSION}"));
+        std::fs::create_dir_all(&folder).unwrap();
+        unbroken.disk.platter().files().for_each(|(name, bytes)| std::fs::write(folder.join(name), bytes).unwrap());
+    }
+    let go_on = |world: &mut World| {
+        world.upstream_is_up = true;
+        world.start();
+        golden_readings(world, 40..80);
+        world
+            .received
+            .iter()
+            .map(|alert| Json::from_iter(["time", "kind", "rule", "key", "readings"].map(|name| alert[name].clone())))
+            .collect::<Vec<_>>()
+    };
+    let expected = go_on(&mut unbroken);
+    assert!(expected.len() > 60 && unbroken.notices("state-damaged").is_empty());
+    for version in 1..=FORMAT_VERSION {
+        let mut world = golden_world();
+        for file in edgecep_tests::files(&path(&format!("tests/golden/v{version}")), "") {
+            *world.disk.platter().file_mut(file.file_name().unwrap().to_str().unwrap()) = std::fs::read(&file).unwrap();
+        }
+        world.time = stopped_at;
+        assert_eq!(go_on(&mut world), expected, "version {version}");
+    }
+}
+
+#[test]
+fn the_firmware_image_in_the_cores_tests_is_that_of_its_configuration() {
+    let image =
+        edgecep::cli::compile::image(&edgecep::compile::Rulebook::load(&path("configs/firmware.toml")).unwrap())
+            .unwrap();
+    assert_eq!(image, std::fs::read(path("core-nostd/tests/firmware-v1.rules")).unwrap());
+}
