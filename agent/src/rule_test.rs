@@ -96,14 +96,14 @@ pub fn run(book: &Arc<Rulebook>, test: &Test) -> anyhow::Result<Option<String>> 
 
 /// Alerts of one instant can come in any order.
 fn compare(book: &Rulebook, test: &Test, mut recorder: Recorder<'_>) -> Option<String> {
-    let mut rows: Vec<(i64, Option<&Expected>, Option<(Expected, String)>)> = Vec::new();
+    let mut rows = Vec::new();
     for expected in &test.alerts {
         let found = recorder
             .alerts
             .iter()
             .position(|(alert, _)| *alert == expected.value)
             .map(|index| recorder.alerts.remove(index));
-        rows.push((expected.at, Some(expected), found));
+        rows.push((expected.at, Some(&expected.value), found));
     }
     rows.extend(recorder.alerts.into_iter().map(|alert| (alert.0.at, None, Some(alert))));
     if rows.iter().all(|(_, expected, actual)| expected.is_some() && actual.is_some()) {

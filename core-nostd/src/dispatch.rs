@@ -109,7 +109,7 @@ impl<'m> Dispatch<'m> {
     }
 
     /// Writes a reading's values into the at-hand row of each rule that names them, and marks those rules.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn stage<'a>(
         &mut self,
         program: &Program<'_>,

@@ -138,7 +138,7 @@ impl<'m> Engine<'m> {
         self.advance_to(time::micros(now), sink);
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn advance_to(&mut self, now: Micros, sink: &mut dyn Sink) {
         let now = now.max(self.rules.gateway.now);
         self.rules.gateway.target = now;
@@ -242,7 +242,7 @@ impl<'m> Engine<'m> {
     }
 
     /// When a key's first held reading is due, when its first deadline is, and when it is to be forgotten.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn due_times(&self, key: usize) -> [Micros; 3] {
         let (gateway, deadline, first) = (&self.rules.gateway, self.rules.next_deadline(key), self.held.first(key));
         let release = first.map_or(NEVER, |held| held.release.max(gateway.hold_until));
@@ -259,7 +259,7 @@ impl<'m> Engine<'m> {
         [release, if waits { NEVER } else { record.clock.due(deadline) }, forget]
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn schedule(&mut self, key: usize) {
         if self.rules.all_keys_moved {
             return self.schedule_all();

@@ -100,12 +100,12 @@ impl<'m> Keys<'m> {
         ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn find(&self, name: &str) -> Option<usize> {
         let mut link = self.buckets[self.bucket(name.as_bytes())];
         loop {
             let key = (link as usize).checked_sub(1)?;
-            if self.name_as_bytes(key) == name.as_bytes() && !self.records[key].is_vacant() {
+            if is_same(self.name_as_bytes(key), name.as_bytes()) && !self.records[key].is_vacant() {
                 return Some(key);
             }
             link = self.records[key].next;
@@ -195,6 +195,15 @@ impl<'m> Keys<'m> {
     pub fn lane_mut(&mut self, key: usize, input: InputId) -> (&mut Lane, &mut KeyClock) {
         (&mut self.lanes[usize::from(input) * self.records.len() + key], &mut self.records[key].clock)
     }
+}
+
+/// Keys are short, and comparing them here is quicker than a call to `memcmp`.
+#[inline]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    let ((a_words, a_rest), (b_words, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    a.len() == b.len()
+        && a_words.iter().zip(b_words).all(|(a, b)| a == b)
+        && a_rest.iter().zip(b_rest).all(|(a, b)| a == b)
 }
 
 impl Index<usize> for Keys<'_> {

@@ -69,12 +69,48 @@ impl<'a, I: Iterator<Item = (FieldId, Value<'a>)> + Clone> Values<'a> for I {}
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PackedValues<'a>(pub &'a [u8]);
 
+impl PackedValues<'_> {
+    /// The bytes of the commonest pair, a number in one of the first 128 fields, without the cost of serde.
+    #[inline]
+    pub fn shortcut(field: FieldId, value: Value<'_>) -> Option<[u8; 10]> {
+        let (field @ ..0x80, Value::Number(number)) = (field, value) else { return None };
+        let mut bytes = [field as u8, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+        bytes[2..].copy_from_slice(&number.to_le_bytes());
+        Some(bytes)
+    }
+}
+
 impl<'a> Iterator for PackedValues<'a> {
     type Item = (FieldId, Value<'a>);
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
+        if let Some((&[field @ ..0x80, 0, ref number @ ..], rest)) = self.0.split_first_chunk::<10>() {
+            self.0 = rest;
+            return Some((field.into(), Value::Number(f64::from_le_bytes(*number))));
+        }
+        if self.0.is_empty() { None } else { self.decode() }
+    }
+}
+
+impl<'a> PackedValues<'a> {
+    #[inline(never)]
+    fn decode(&mut self) -> Option<(FieldId, Value<'a>)> {
         let (pair, rest) = postcard::take_from_bytes(self.0).ok()?;
         self.0 = rest;
         Some(pair)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shortcut_is_postcard() {
+        let pair = (127, Value::Number(-60.1));
+        let bytes = PackedValues::shortcut(pair.0, pair.1).unwrap();
+        assert_eq!(postcard::to_slice(&pair, &mut [0; 16]).unwrap(), bytes);
+        assert!(PackedValues(&bytes).eq([pair]));
     }
 }

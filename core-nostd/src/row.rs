@@ -77,7 +77,7 @@ pub(crate) fn clear(row: &mut [u64], cell: Cell) {
     row[cell.start()] = MISSING;
 }
 
-#[inline]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(crate) fn store(row: &mut [u64], cell: Cell, value: Value<'_>, text_bytes: usize) -> Result<(), Misfit> {
     let word = match value {
         Value::Number(number) | Value::Spelled(_, number) if number.is_finite() => number.to_bits() ^ NAN_BITS,

@@ -93,7 +93,7 @@ impl<'m> Rules<'m> {
     }
 
     /// Matches a reading in its turn, after the deadlines that come before it.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn see<'a>(&mut self, key: usize, reading: &Held, values: impl Values<'a>, sink: &mut dyn Sink) {
         // A queued reading may be the proof that a deadline is waiting for.
         while self.next_deadline(key) <= reading.moment.time && !reading.moment.queued.is_on() {

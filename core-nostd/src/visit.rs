@@ -78,7 +78,7 @@ impl<'a, 'm> Visit<'a, 'm> {
     }
 
     /// Whether the rule watches the key. The first call decides that, and readies the slot.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn open(&mut self) -> bool {
         if !self.state().opened.is_on() {
             *self.state() = SlotState::new(watches(self.program, self.rule, self.keys.name(self.key)));
@@ -87,7 +87,7 @@ impl<'a, 'm> Visit<'a, 'm> {
     }
 
     /// Matches the reading at hand, and returns the slot's next deadline.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn see(&mut self, novelty: Novelty) -> Micros {
         let retained = novelty != Novelty::Live;
         let is_silence = matches!(self.rule.kind, RuleKind::Silence(_));
@@ -135,7 +135,7 @@ impl<'a, 'm> Visit<'a, 'm> {
         self.deadline()
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn deadline(&self) -> Micros {
         let slot = &self.store.slots[self.slot_index];
         match &self.rule.kind {
@@ -158,7 +158,7 @@ impl<'a, 'm> Visit<'a, 'm> {
     }
 
     /// Makes the values at hand the latest. `as_reading` also makes their time that of the latest reading.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn remember(&mut self, as_reading: bool) {
         let (at_hand, latest) = (self.room().at_hand(), self.room().record(self.key));
         let previous = self.rule.keeps_previous.then(|| latest + self.room().row_words as usize);
@@ -183,7 +183,7 @@ impl<'a, 'm> Visit<'a, 'm> {
     }
 
     /// At-hand rows are blank between readings.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn clear_at_hand(&mut self) {
         let at_hand = self.room().at_hand();
         self.fields().iter().for_each(|field| row::clear(&mut self.store.words[at_hand..], field.cell));

@@ -79,12 +79,12 @@ impl TopicPattern {
     pub fn filter(&self) -> Vec<&str> {
         let end =
             self.levels.iter().position(|(level, _)| *level == Level::Many).map_or(self.levels.len(), |at| at + 1);
-        let spell = |level| match level {
-            &Level::Literal(ref text) => text.as_str(),
+        let spelt = self.levels[..end].iter().map(|(level, _)| match level {
+            Level::Literal(text) => text.as_str(),
             Level::One => "+",
             Level::Many => "#",
-        };
-        self.levels[..end].iter().map(|(level, _)| spell(level)).collect()
+        });
+        spelt.collect()
     }
 
     /// Whether a topic fits. If so, `captures` has the place of each named level.

@@ -1,5 +1,6 @@
 //! Decoded readings, side by side in reusable buffers.
 
+use std::num::{NonZeroU32, NonZeroU64};
 use std::ops::Range;
 
 use edgecep_core::{FieldId, InputId, PackedValues, Timestamp, Value};
@@ -13,20 +14,36 @@ pub struct Decoded<'a> {
     pub stamp: Option<Timestamp>,
     pub retained: bool,
     /// A hash of its input's `unique` field.
-    pub unique: Option<u64>,
+    pub unique: Option<NonZeroU64>,
     pub values: PackedValues<'a>,
 }
 
-#[derive(Clone)]
+/// A stretch of one of a batch's buffers. Items pass between threads by the million, so they are kept small.
+#[derive(Clone, Copy)]
+pub struct Place(u32, u32);
+
+impl Place {
+    #[inline]
+    pub fn new(range: Range<usize>) -> Place {
+        Place(range.start as u32, range.end as u32)
+    }
+
+    #[inline]
+    fn range(self) -> Range<usize> {
+        self.0 as usize..self.1 as usize
+    }
+}
+
+#[derive(Clone, Copy)]
 pub struct Item {
     pub input: InputId,
     pub retained: bool,
     pub stamp: Option<Timestamp>,
-    pub unique: Option<u64>,
-    pub key: Range<usize>,
-    pub values: Range<usize>,
+    pub unique: Option<NonZeroU64>,
+    pub key: Place,
+    pub values: Place,
     /// In a format with one field to a record, a hash of that field's name.
-    pub tag: Option<u32>,
+    pub tag: Option<NonZeroU32>,
 }
 
 #[derive(Default)]
@@ -36,10 +53,13 @@ pub struct Batch {
     pub values: Vec<u8>,
 }
 
-#[inline]
+#[inline(always)]
 pub fn pack(packed: &mut Vec<u8>, field: FieldId, value: Value<'_>) {
-    // Appending to a vector cannot fail.
-    let _ = postcard::to_io(&(field, value), packed);
+    match PackedValues::shortcut(field, value) {
+        Some(bytes) => packed.extend_from_slice(&bytes),
+        // Appending to a vector cannot fail.
+        None => _ = postcard::to_io(&(field, value), packed),
+    }
 }
 
 impl Batch {
@@ -49,29 +69,30 @@ impl Batch {
         self.values.clear();
     }
 
-    /// Moves all of another batch to the end of this one.
-    pub fn append(&mut self, other: &mut Batch) {
-        let shifted = |range: &Range<usize>, by: usize| range.start + by..range.end + by;
+    /// Moves all of another batch to the end of this one. Returns false if it cannot hold that much.
+    pub fn append(&mut self, other: &mut Batch) -> bool {
+        let shifted = |place: Place, by: usize| Place::new(place.range().start + by..place.range().end + by);
         let moved = other.items.iter().map(|item| Item {
-            key: shifted(&item.key, self.keys.len()),
-            values: shifted(&item.values, self.values.len()),
+            key: shifted(item.key, self.keys.len()),
+            values: shifted(item.values, self.values.len()),
             ..*item
         });
         self.items.extend(moved);
         self.keys.push_str(&other.keys);
         self.values.extend(&other.values);
         other.clear();
+        u32::try_from(self.keys.len().max(self.values.len())).is_ok()
     }
 
     #[inline]
     pub fn readings(&self) -> impl Iterator<Item = Decoded<'_>> {
         self.items.iter().map(|item| Decoded {
             input: item.input,
-            key: &self.keys[item.key.clone()],
+            key: &self.keys[item.key.range()],
             stamp: item.stamp,
             retained: item.retained,
             unique: item.unique,
-            values: PackedValues(&self.values[item.values.clone()]),
+            values: PackedValues(&self.values[item.values.range()]),
         })
     }
 
@@ -82,18 +103,18 @@ impl Batch {
         if items.iter().all(|item| item.tag.is_none()) {
             return items.sort_by_key(|item| item.stamp);
         }
-        items.sort_by_key(|item| (item.stamp, &keys[item.key.clone()]));
+        items.sort_by_key(|item| (item.stamp, &keys[item.key.range()]));
         let mut tags = foldhash::HashSet::default();
         for mut item in self.items.split_off(first) {
             let start = self.values.len();
-            self.values.extend_from_within(item.values.clone());
-            item.values = start..self.values.len();
+            self.values.extend_from_within(item.values.range());
+            item.values = Place::new(start..self.values.len());
             match self.items[first..].last_mut() {
                 Some(last)
-                    if (last.stamp, &keys[last.key.clone()]) == (item.stamp, &keys[item.key.clone()])
+                    if (last.stamp, &keys[last.key.range()]) == (item.stamp, &keys[item.key.range()])
                         && tags.insert(item.tag) =>
                 {
-                    last.values.end = item.values.end;
+                    last.values.1 = item.values.1;
                 }
                 _ => {
                     tags.clear();

@@ -1,19 +1,22 @@
 //! Builds readings from the fields that a format finds.
 
-use std::hash::BuildHasher;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::ops::Range;
 
 use edgecep_core::{FieldId, Micros, Timestamp, Value};
 use xxhash_rust::xxh64::xxh64;
 
-use super::batch::{self, Batch, Item};
+use super::batch::{self, Batch, Item, Place};
 use super::plan::{Path, Plan, Target};
-use super::stamp::{self, StampError};
+use super::stamp;
 use super::{Collector, FieldSurvey, Interest, Problem, Raw};
 use crate::compile::{Rulebook, Words};
+use crate::config::input::Cleaning;
+use crate::units::excerpt;
 
 /// The most readings in one message.
 pub const MAX_RECORDS: usize = 10_000;
+const MAX_TAG_BYTES: usize = 1024;
 const REPEAT_SLOTS: usize = 256;
 
 /// A reading so far. Its text is cut just past each limit, which is enough for the engine to refuse it.
@@ -26,10 +29,10 @@ struct Draft {
     own_key: Range<usize>,
     tag_name: Range<usize>,
     tag_value: Range<usize>,
-    tag: Option<u32>,
+    tag: Option<NonZeroU32>,
     is_bad_quality: bool,
     stamp: Option<Timestamp>,
-    unique: Option<u64>,
+    unique: Option<NonZeroU64>,
     has_value: bool,
 }
 
@@ -156,54 +159,82 @@ impl<'a> Drafting<'a> {
     }
 
     /// Takes a value for which there is a plan.
-    #[inline]
+    #[inline(always)]
     pub fn apply(&mut self, path: &Path, raw: Raw<'_>) {
-        let (draft, limits) = (&mut self.workspace.draft, &self.book.config.limits);
-        let (mut is_some, mut is_ruled_out) = (false, false);
-        for target in &path.targets {
-            match target {
-                Target::Field { field, words, cleaning } => {
-                    let value = raw
-                        .value(*words == Words::Compared)
-                        .and_then(|value| cleaning.as_ref().map_or(Some(value), |cleaning| cleaning.apply(value)));
-                    is_some |= value.is_some();
-                    is_ruled_out = !is_some && (is_ruled_out || cleaning.is_some());
-                    let (Some(field), Some(value)) = (*field, value) else { continue };
-                    self.workspace.survey.note_carried(field);
-                    if *words == Words::Useless && matches!(value, Value::Text(_)) {
-                        self.stray_text = Some(field);
-                    }
-                    let value = match value {
-                        Value::Text(text) => Value::Text(cut(text, limits.text_bytes.into())),
-                        Value::Spelled(text, number) if text.len() > limits.text_bytes.into() => Value::Number(number),
-                        other => other,
-                    };
-                    batch::pack(&mut draft.values, field, value);
-                }
-                Target::KeyPart(part) => {
-                    draft.key_parts[*part] = draft.keep(&raw.spelling().unwrap_or_default(), limits.key_bytes.into())
-                }
-                Target::Time => {
-                    let stamp = match raw {
-                        Raw::Text(text) if !text.is_empty() => self.plan.stamps.read(text, self.near),
-                        Raw::Number(count) => stamp::from_epoch(count).ok_or(StampError::Unreadable),
-                        _ => continue,
-                    };
-                    match stamp {
-                        Ok(stamp) => draft.stamp = Some(stamp),
-                        Err(error) => {
-                            self.problem =
-                                Some(Problem::Stamp(error, crate::units::excerpt(&raw.spelling().unwrap_or_default())))
-                        }
-                    }
-                }
-                Target::Unique => draft.unique = raw.spelling().map(|id| xxh64(id.as_bytes(), 0)),
-                Target::TagName => draft.tag_name = draft.keep(&raw.spelling().unwrap_or_default(), 1024),
-                Target::TagValue => draft.tag_value = draft.keep(&raw.spelling().unwrap_or_default(), 1024),
-                Target::TagQuality => draft.is_bad_quality = !is_good_quality(raw),
-            }
+        let mut is_some = false;
+        // A path has several targets only if several short names share it.
+        match &path.targets[..] {
+            [target] => is_some = self.apply_to(target, raw),
+            targets => targets.iter().for_each(|target| is_some |= self.apply_rarely(target, raw)),
         }
-        draft.has_value |= !path.is_label && !is_ruled_out && (is_some || raw.value(false).is_some());
+        self.workspace.draft.has_value |= is_some && !path.is_label;
+    }
+
+    #[inline(never)]
+    fn apply_rarely(&mut self, target: &Target, raw: Raw<'_>) -> bool {
+        self.apply_to(target, raw)
+    }
+
+    /// Returns whether a field has been given a value.
+    #[inline(always)]
+    fn apply_to(&mut self, target: &Target, raw: Raw<'_>) -> bool {
+        match (target, raw) {
+            (Target::Field { field, words, cleaning }, _) => {
+                return self.take_field(*field, *words, cleaning.as_deref(), raw);
+            }
+            (Target::KeyPart(part), Raw::Text(text)) => self.keep_key_part(*part, text),
+            (Target::Time, Raw::Text(text)) if let Some(stamp) = stamp::from_digits(text) => self.stamp(stamp),
+            _ => self.take_other(target, raw),
+        }
+        false
+    }
+
+    #[inline(always)]
+    fn take_field(&mut self, field: Option<FieldId>, words: Words, cleaning: Option<&Cleaning>, raw: Raw<'_>) -> bool {
+        let value = raw.value(words == Words::Compared);
+        let Some(value) =
+            (if let Some(cleaning) = cleaning { value.and_then(|value| cleaning.apply(value)) } else { value })
+        else {
+            return false;
+        };
+        let (Some(field), limit) = (field, self.book.config.limits.text_bytes.into()) else { return true };
+        self.workspace.survey.note_carried(field);
+        let value = match value {
+            Value::Text(text) => {
+                self.stray_text = self.stray_text.or((words == Words::Useless).then_some(field));
+                Value::Text(cut(text, limit))
+            }
+            Value::Spelled(text, number) if text.len() > limit => Value::Number(number),
+            other => other,
+        };
+        batch::pack(&mut self.workspace.draft.values, field, value);
+        true
+    }
+
+    #[inline]
+    fn keep_key_part(&mut self, part: usize, text: &str) {
+        let draft = &mut self.workspace.draft;
+        draft.key_parts[part] = draft.keep(text, self.book.config.limits.key_bytes.into());
+    }
+
+    #[inline(never)]
+    fn take_other(&mut self, target: &Target, raw: Raw<'_>) {
+        let (Some(text), draft) = (raw.spelling(), &mut self.workspace.draft) else {
+            self.workspace.draft.is_bad_quality |= matches!(target, Target::TagQuality);
+            return;
+        };
+        match target {
+            Target::KeyPart(part) => self.keep_key_part(*part, &text),
+            Target::Time => match self.plan.stamps.read(&text, self.near) {
+                Ok(stamp) => draft.stamp = Some(stamp),
+                Err(error) => self.problem = Some(Problem::Stamp(error, excerpt(&text))),
+            },
+            Target::Unique => draft.unique = NonZeroU64::new(xxh64(text.as_bytes(), 0)),
+            Target::TagName => draft.tag_name = draft.keep(&text, MAX_TAG_BYTES),
+            Target::TagValue => draft.tag_value = draft.keep(&text, MAX_TAG_BYTES),
+            Target::TagQuality => draft.is_bad_quality = !is_good_quality(raw),
+            Target::Field { .. } => {}
+        }
     }
 
     /// Takes a value for which there is none. It can still make the message a reading.
@@ -215,8 +246,8 @@ impl<'a> Drafting<'a> {
     fn measurement(&mut self, name: &str, raw: Raw<'_>) {
         self.workspace.survey.note_name(name);
         match self.plan.path(name) {
-            Some(planned) => self.apply(planned, raw),
-            None => self.pass_over(raw),
+            Some(planned) if !planned.targets.is_empty() => self.apply(planned, raw),
+            _ => self.pass_over(raw),
         }
     }
 
@@ -226,13 +257,14 @@ impl<'a> Drafting<'a> {
     }
 
     /// Ends the message. If it had no records, it is itself the reading.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self) {
         if self.records == 0 {
             self.commit();
         }
     }
 
+    #[inline(never)]
     fn resolve_tag(&mut self) {
         let draft = &self.workspace.draft;
         let (name, value) =
@@ -245,7 +277,7 @@ impl<'a> Drafting<'a> {
         self.tag(split.map_or(&name, |(_, field)| field), Raw::Text(&value));
     }
 
-    #[inline]
+    #[inline(always)]
     fn commit(&mut self) {
         if self.plan.input.tags.is_some() {
             self.resolve_tag();
@@ -256,7 +288,9 @@ impl<'a> Drafting<'a> {
         }
         let start = keys.len();
         for part in draft.key_parts.iter().filter(|part| !part.is_empty()) {
-            keys.push_str(if keys.len() > start { "/" } else { "" });
+            if keys.len() > start {
+                keys.push('/');
+            }
             keys.push_str(&draft.text[part.clone()]);
         }
         if draft.key_parts.is_empty() {
@@ -292,16 +326,17 @@ impl<'a> Drafting<'a> {
             retained: self.retained,
             stamp: draft.stamp,
             unique: draft.unique,
-            key: start..keys.len(),
-            values: first_value..self.batch.values.len(),
+            key: Place::new(start..keys.len()),
+            values: Place::new(first_value..self.batch.values.len()),
             tag: draft.tag,
         });
     }
 }
 
 /// Whether a reading says just what its key's last one did, and comes soon after that.
+#[inline(never)]
 fn is_repeat(table: &mut [(u64, Micros)], key: &str, draft: &Draft, now: Micros, interval: Micros) -> bool {
-    let key_hash = xxh64(key.as_bytes(), draft.tag.unwrap_or(0).into());
+    let key_hash = xxh64(key.as_bytes(), draft.tag.map_or(0, |tag| tag.get().into()));
     let (last, content) = (&mut table[key_hash as usize % REPEAT_SLOTS], xxh64(&draft.values, key_hash));
     let repeats = last.0 == content && now.abs_diff(last.1) < interval as u64;
     if !repeats {
@@ -338,7 +373,7 @@ impl Collector for Drafting<'_> {
         }
         self.workspace.survey.note_name(path);
         match self.plan.path(path) {
-            Some(planned) if !planned.targets.is_empty() || planned.is_label => self.apply(planned, raw),
+            Some(planned) if !planned.targets.is_empty() => self.apply(planned, raw),
             _ if self.is_measured(path) => self.pass_over(raw),
             _ => {}
         }
@@ -349,7 +384,7 @@ impl Collector for Drafting<'_> {
     }
 
     fn tag(&mut self, name: &str, raw: Raw<'_>) {
-        self.workspace.draft.tag = Some(foldhash::fast::FixedState::default().hash_one(name) as u32);
+        self.workspace.draft.tag = NonZeroU32::new(xxh64(name.as_bytes(), 0) as u32 | 1);
         self.measurement(name, raw);
     }
 

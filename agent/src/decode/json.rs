@@ -48,7 +48,10 @@ pub fn read(payload: &str, path: &mut String, collector: &mut impl Collector) ->
             walk.records()?;
         }
         [b'"', .., b'"'] => walk.collector.bare(Raw::Text(walk.jiter.next_str()?)),
-        _ => return Ok(walk.collector.bare(Raw::Text(payload))),
+        _ => {
+            walk.collector.bare(Raw::Text(payload));
+            return Ok(());
+        }
     }
     Ok(walk.jiter.finish()?)
 }

@@ -36,7 +36,7 @@ pub struct StampReader {
 }
 
 /// Seconds, milliseconds, microseconds or nanoseconds since 1970, told apart by their size.
-pub fn from_epoch(count: f64) -> Option<Timestamp> {
+fn from_epoch(count: f64) -> Option<Timestamp> {
     let micros = match count.abs() {
         ..1e11 => count * 1e6,
         ..1e14 => count * 1e3,
@@ -50,27 +50,30 @@ pub fn from_epoch(count: f64) -> Option<Timestamp> {
 pub fn from_whole_epoch(count: i64) -> Timestamp {
     Timestamp(match count.unsigned_abs() {
         ..100_000_000_000 => count * 1_000_000,
-        ..100_000_000_000_000 => count * 1000,
-        ..100_000_000_000_000_000 => count,
+        100_000_000_000..100_000_000_000_000 => count * 1000,
+        100_000_000_000_000..100_000_000_000_000_000 => count,
         _ => count / 1000,
     })
 }
 
+/// Fourteen digits that begin like this would be milliseconds in the 27th century.
+fn is_compact_date(text: &str) -> bool {
+    text.len() == 14 && text.starts_with("20") && !text.contains('.')
+}
+
+/// The commonest stamp: a whole number since 1970.
+#[inline(always)]
+pub fn from_digits(text: &str) -> Option<Timestamp> {
+    atoi_simd::parse::<i64, false, false>(text.as_bytes()).ok().filter(|_| !is_compact_date(text)).map(from_whole_epoch)
+}
+
 impl StampReader {
     /// In the hour that a zone repeats each autumn, the reading nearer to `near` is taken.
-    #[inline]
     pub fn read(&self, text: &str, near: Timestamp) -> Result<Timestamp, StampError> {
         let text = text.trim_ascii();
-        // Fourteen digits that begin like this would be milliseconds in the 27th century.
-        let is_compact_date = text.len() == 14 && text.starts_with("20");
-        match text.parse::<i64>() {
-            Ok(count) if !is_compact_date => Ok(from_whole_epoch(count)),
-            _ => self.read_spelt(text, near, is_compact_date),
-        }
-    }
-
-    fn read_spelt(&self, text: &str, near: Timestamp, is_compact_date: bool) -> Result<Timestamp, StampError> {
-        if let (Ok(count), false) = (fast_float2::parse::<f64, _>(text), is_compact_date) {
+        if let Some(stamp) = from_digits(text) {
+            return Ok(stamp);
+        } else if let (Ok(count), false) = (fast_float2::parse::<f64, _>(text), is_compact_date(text)) {
             return from_epoch(count).ok_or(StampError::Unreadable);
         }
         let written = Written::parse(text).ok_or(StampError::Unreadable)?;

@@ -26,7 +26,7 @@ fn is_one_of(text: &str, words: &[&str]) -> bool {
 }
 
 /// The value that some text stands for, if any.
-#[inline]
+#[inline(always)]
 pub fn classify(text: &str) -> Option<Value<'_>> {
     let trimmed = text.trim_ascii();
     if matches!(trimmed.as_bytes().first()?, b'0'..=b'9' | b'-' | b'+' | b'.')
@@ -44,6 +44,7 @@ pub fn classify(text: &str) -> Option<Value<'_>> {
     classify_word(text, trimmed)
 }
 
+#[inline(never)]
 fn classify_word<'a>(text: &'a str, trimmed: &'a str) -> Option<Value<'a>> {
     if is_one_of(trimmed, &["true", "false"]) {
         return Some(Value::Bool(trimmed.eq_ignore_ascii_case("true")));
@@ -55,12 +56,13 @@ fn classify_word<'a>(text: &'a str, trimmed: &'a str) -> Option<Value<'a>> {
 
 impl<'a> Raw<'a> {
     /// `as_text` says that a rule compares the field with words.
-    #[inline]
+    #[inline(always)]
     pub fn value(self, as_text: bool) -> Option<Value<'a>> {
         match self {
-            Raw::Text(text) => classify(text).filter(|value| {
-                as_text || !matches!(value, Value::Text(text) if is_one_of(text.trim(), &PERHAPS_NO_VALUE))
-            }),
+            Raw::Text(text) => match classify(text)? {
+                Value::Text(text) if !as_text && is_one_of(text.trim(), &PERHAPS_NO_VALUE) => None,
+                value => Some(value),
+            },
             Raw::Number(number) => number.is_finite().then_some(Value::Number(number)),
             Raw::Bool(flag) => Some(Value::Bool(flag)),
             Raw::Null => None,
@@ -80,6 +82,7 @@ impl<'a> Raw<'a> {
 }
 
 impl Cleaning {
+    #[inline(never)]
     pub fn apply<'a>(&self, value: Value<'a>) -> Option<Value<'a>> {
         if value.text().is_some_and(|text| self.ignored_words.iter().any(|word| word.eq_ignore_ascii_case(text.trim())))
         {

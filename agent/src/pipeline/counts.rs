@@ -9,6 +9,7 @@ use crate::compile::{Counter, OWN_KEY};
 
 /// The key that a count is for, or none if all keys share it, and the count's field.
 type Place = (Option<String>, FieldId);
+type Changes = Vec<(FieldId, Value<'static>)>;
 
 #[derive(Default)]
 pub struct AlarmCounts {
@@ -59,7 +60,7 @@ impl AlarmCounts {
     }
 
     /// All the changed counts of one key, or all the shared ones.
-    pub fn next_changes(&mut self) -> Option<(Option<String>, Vec<(FieldId, Value<'static>)>)> {
+    pub fn next_changes(&mut self) -> Option<(Option<String>, Changes)> {
         let target = self.changed.first()?.0.clone();
         let places = self.changed.extract_if((target.clone(), 0)..=(target.clone(), FieldId::MAX), |_| true);
         let values = places

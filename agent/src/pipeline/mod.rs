@@ -192,7 +192,7 @@ impl Pipeline {
     #[inline]
     pub fn read(&mut self, now: Micros, reading: Decoded<'_>, output: &mut dyn Output) {
         let Decoded { input, key, stamp, retained, unique, values } = reading;
-        if unique.is_some_and(|hash| !self.periphery.memory.unique.insert(hash)) {
+        if unique.is_some_and(|hash| !self.periphery.memory.unique.insert(hash.get())) {
             return self.advance(now, output);
         }
         if self.goes_stepwise {

@@ -43,6 +43,18 @@ impl<'a> Row<'a> {
     }
 }
 
+/// Sets the top bit of each of the first eight bytes that is the delimiter, or is no greater than a
+/// quote, as line breaks are.
+#[inline(always)]
+fn marks(bytes: &[u8], delimiter: u8) -> u64 {
+    const EACH: u64 = u64::MAX / 255;
+    let padded = || std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(u8::MAX));
+    let word = u64::from_le_bytes(bytes.first_chunk().copied().unwrap_or_else(padded));
+    let at_most =
+        |word: u64, limit: u8| !(((word & (0x7f * EACH)) + u64::from(0x7f - limit) * EACH) | word) & (0x80 * EACH);
+    at_most(word, b'"') | at_most(word ^ (u64::from(delimiter) * EACH), 0)
+}
+
 impl Splitter {
     pub fn new(delimiter: u8) -> Splitter {
         let reader = ReaderBuilder::new().delimiter(delimiter).build().into();
@@ -50,37 +62,48 @@ impl Splitter {
     }
 
     /// Hands the next row to `take`, or returns `None` at the end.
-    #[inline]
+    #[inline(always)]
     pub fn next_row<T>(&mut self, lines: &mut Lines, take: impl FnOnce(Row<'_>) -> T) -> io::Result<Option<T>> {
         if !lines.fill()? {
             return Ok(None);
         }
         let (line, text) = (lines.number + 1, lines.ahead());
-        let (mut start, mut length) = (0, text.len());
+        let (mut start, mut length, mut quoted) = (0, text.len(), false);
         self.cells.clear();
         // Most rows have no quotes, and are split in place as their end is looked for.
-        for (at, &byte) in text.as_bytes().iter().enumerate() {
-            if byte == self.delimiter {
-                self.cells.push(start..at);
-                start = at + 1;
-            } else if byte <= b'"' {
-                match byte {
-                    b'"' => return self.quoted_row(lines).map(|row| Some(take(row))),
+        'row: for base in (0..text.len()).step_by(8) {
+            let mut marks = marks(&text.as_bytes()[base..], self.delimiter);
+            while marks != 0 {
+                let at = base + marks.trailing_zeros() as usize / 8;
+                marks &= marks - 1;
+                match text.as_bytes()[at] {
+                    byte if byte == self.delimiter => self.cells.push(std::mem::replace(&mut start, at + 1)..at),
+                    b'"' => {
+                        quoted = true;
+                        break 'row;
+                    }
                     b'\n' | b'\r' => {
                         length = at;
-                        break;
+                        break 'row;
                     }
                     _ => {}
                 }
             }
         }
         self.cells.push(start..length);
-        let result = take(Row { line, text, cells: &self.cells, has_quotes: false });
-        lines.consume(length);
+        let result = take(if quoted {
+            self.quoted_row(lines)?
+        } else {
+            Row { line, text, cells: &self.cells, has_quotes: false }
+        });
+        if !quoted {
+            lines.consume(length);
+        }
         Ok(Some(result))
     }
 
-    fn quoted_row(&mut self, lines: &mut Lines) -> io::Result<Row<'_>> {
+    #[inline(never)]
+    fn quoted_row<'a>(&'a mut self, lines: &mut Lines) -> io::Result<Row<'a>> {
         let (line, mut written, mut count) = (lines.number + 1, 0, 0);
         let (delimiter, spaced) =
             (char::from(self.delimiter), [self.delimiter, b' ', b'"'].map(char::from).iter().collect::<String>());

@@ -275,9 +275,13 @@ fn sort_and_play<O: Observer>(table: &Table<'_>, player: &mut Player<O>, progres
     let mut all = Batch::default();
     let pass = table.read(&mut |batch, bytes| {
         progress.set_position(bytes);
-        all.append(batch);
-        ControlFlow::Continue(())
+        if all.append(batch) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
+    if matches!(pass, Err(Interruption::Unwanted)) {
+        bail!(
+            "this table is out of order, and has more than the 4 GiB of values that can be sorted: sort it by time first"
+        );
+    }
     if pass.is_ok() {
         all.items.sort_by_key(|item| item.stamp);
         player.play_rows(&all);

@@ -171,7 +171,7 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    #[inline]
+    #[inline(always)]
     fn csv_row(&mut self, row: &Row<'_>) {
         let Table { book, plan, columns, time, decimal_mark, shape, .. } = self.table;
         if row.len() != columns.len() && !self.odd_row_is_usable(row) {
@@ -246,7 +246,7 @@ impl Pass<'_> {
         self.account(number, outcome);
     }
 
-    #[inline]
+    #[inline(always)]
     fn account(&mut self, line: u64, outcome: Result<Concluded, Problem>) {
         match outcome {
             Ok(Concluded { stamp, is_reading, stray_text }) => {
@@ -283,7 +283,7 @@ struct Concluded {
 }
 
 /// Makes a reading of a row, if it has a time and a key.
-#[inline]
+#[inline(always)]
 fn conclude(mut drafting: Drafting<'_>, read: Result<Option<String>, String>) -> Result<Concluded, Problem> {
     read.map_err(Problem::Unreadable)?;
     let Some(stamp) = drafting.stamp_so_far() else {

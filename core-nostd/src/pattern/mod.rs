@@ -28,6 +28,7 @@ enum Verdict {
     Taken,
 }
 
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(crate) fn see(visit: &mut Visit<'_, '_>, pattern: &Pattern) {
     visit.state().sequence += 1;
     let had_runs = visit.slot().runs.len > 0;
@@ -52,7 +53,7 @@ pub(crate) fn see(visit: &mut Visit<'_, '_>, pattern: &Pattern) {
 }
 
 /// Offers the reading to the run `id` and to those after it on the same take. Returns the run after them.
-#[inline]
+#[inline(never)]
 fn offer_to_runs(visit: &mut Visit<'_, '_>, pattern: &Pattern, mut id: ItemId) -> ItemId {
     let Run { take, state: origin, .. } = visit.store.runs[id];
     let waits = waits_after(visit.program, pattern, visit.store.takes[take].step);
@@ -122,10 +123,10 @@ fn judge(visit: &mut Visit<'_, '_>, take: ItemId, pattern: &Pattern, wait: &Wait
     let Target::Step(step, _) = wait.target else { return Verdict::Passes };
     visit.trace(Happening::Tests(step), take);
     let condition = visit.program.steps[pattern.steps.start as usize + usize::from(step)].condition;
-    if !blocked && condition.is_none_or(|condition| visit.scope(take).holds(condition)) {
-        Verdict::Taken
-    } else {
-        Verdict::Passes
+    match condition {
+        _ if blocked => Verdict::Passes,
+        Some(condition) if !visit.scope(take).holds(condition) => Verdict::Passes,
+        _ => Verdict::Taken,
     }
 }
 
