@@ -18,6 +18,7 @@ pub mod mqtt;
 pub mod pipeline;
 pub mod replay;
 pub mod rule_test;
+mod sorting;
 pub mod station;
 pub mod status;
 pub mod store;

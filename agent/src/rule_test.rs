@@ -12,6 +12,7 @@ use crate::decode::{Batch, Decoder, Message};
 use crate::diagnostic::Diagnostic;
 use crate::pipeline::Output;
 use crate::replay::{Observer, Player, Summary};
+use crate::sorting;
 use crate::units::{self, MILLISECOND, Printable};
 
 struct Recorder<'a> {
@@ -109,7 +110,7 @@ fn compare(book: &Rulebook, test: &Test, mut recorder: Recorder<'_>) -> Option<S
     if rows.iter().all(|(_, expected, actual)| expected.is_some() && actual.is_some()) {
         return None;
     }
-    rows.sort_by_key(|row| row.0);
+    sorting::sort_by_key(&mut rows, |row| row.0);
     let width = test.alerts.iter().map(|expected| expected.to_string().chars().count()).fold(8, usize::max);
     let mut text = test.name.span.error("the alerts are not those expected").render(&book.config.sources);
     // Writing to a string cannot fail.

@@ -94,7 +94,7 @@ pub struct Rounded(pub f64);
 
 impl Display for Rounded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let decimals = (3.0 - self.0.abs().log10().floor()).clamp(3.0, 12.0) as i32;
+        let decimals = (3.0 - libm::log10(self.0.abs()).floor()).clamp(3.0, 12.0) as i32;
         let scale = 10f64.powi(decimals);
         (if self.0.abs() < 1e12 { (self.0 * scale).round() / scale + 0.0 } else { self.0 }).fmt(f)
     }

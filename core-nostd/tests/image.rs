@@ -7,7 +7,7 @@ use embassy_time::Instant;
 /// `edgecep compile configs/firmware.toml`, in format version 1.
 const STORED: &[u8] = include_bytes!("firmware-v1.rules");
 
-type Rules<'a> = Image<'a, 4, 8, 16>;
+type Rules = Image<4, 8, 16>;
 
 #[derive(Default)]
 struct Log(Vec<(i64, u16, Kind, usize)>);
@@ -26,8 +26,8 @@ impl Sink for Log {
 
 #[test]
 fn its_rules_fire_across_a_snapshot() {
-    let image = Rules::load(STORED).unwrap();
-    let (program, mut log) = (image.program(), Log::default());
+    let mut image = Rules::default();
+    let (program, mut log) = (image.load(STORED).unwrap(), Log::default());
     let mut memories = [(); 2].map(|()| vec![0; Engine::footprint(&program).unwrap().words as usize]);
     let [first, second] = &mut memories;
     let mut read = |engine: &mut Engine<'_>, millis, field, value| {
@@ -64,8 +64,8 @@ fn any_damage_is_refused() {
     for at in 0..STORED.len() {
         let mut damaged = STORED.to_vec();
         damaged[at] ^= 0x10;
-        assert!(Rules::load(&damaged).is_err() && Rules::load(&STORED[..at]).is_err(), "at {at}");
+        assert!(Rules::default().load(&damaged).is_err() && Rules::default().load(&STORED[..at]).is_err(), "at {at}");
     }
-    assert!(Rules::load(&[STORED, &[0xff; 100]].concat()).is_ok());
-    assert_eq!(Image::<2, 8, 16>::load(STORED).err(), Some(ImageError::TooLarge));
+    assert!(Rules::default().load(&[STORED, &[0xff; 100]].concat()).is_ok());
+    assert_eq!(Image::<2, 8, 16>::default().load(STORED).err(), Some(ImageError::TooLarge));
 }

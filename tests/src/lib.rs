@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub mod live;
+pub mod simulation;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,22 @@ pub use serde_json::{Value as Json, json};
 
 /// An input for `sensors/KEY`.
 pub const INPUT: &str = "[[input]]\nname = 'sensors'\ntopic = 'sensors/{key}'\n";
+
+/// An input of each format on all topics, and rules that read them.
+pub const EVERY_FORMAT: &str = r#"
+input = [
+  { topic = '#', time = 'time' },
+  { topic = '#', records = 'values', tags = { name = 'id', value = 'v' } },
+  { topic = '#', format = 'senml' },
+  { topic = '#', format = 'influx' },
+  { topic = '#', format = 'sparkplug' },
+  { topic = '#', format = 'postcard' },
+]
+rule = [
+  { name = 'r', when = "rise(temperature, 1m) > slope(temp, 1h) or state == 'ON'" },
+  { name = 'q', silent_for = '1s' },
+]
+"#;
 
 /// A path from the top of the repository.
 pub fn path(relative: &str) -> PathBuf {

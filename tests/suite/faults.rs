@@ -3,9 +3,6 @@
 //!
 //! `SEEDS=100000` runs more seeds, and `SEEDS=17..18` replays one that failed.
 
-pub mod disk;
-pub mod world;
-
 use std::sync::{Arc, LazyLock};
 
 use edgecep::compile::Rulebook;
@@ -13,7 +10,7 @@ use edgecep_core::{Micros, SECOND};
 use edgecep_tests::{INPUT, Json, START_MS, book, briefs, json};
 use fastrand::Rng;
 
-use self::world::World;
+use edgecep_tests::simulation::World;
 
 const SYNC_INTERVAL: Micros = 2 * SECOND;
 const ALERT_SYNC: Micros = 100_000;
@@ -102,7 +99,7 @@ fn tempt_fate(world: &mut World, fault: Fault, fate: &mut Rng, n: usize) {
 }
 
 /// After a power cut, the agent must know of each reading that it took more than `sync_interval` before.
-fn check_memory(world: &mut World, taken: &mut Vec<Micros>) -> Result<(), String> {
+fn check_memory(world: &mut World, taken: &mut [Micros]) -> Result<(), String> {
     let must_know = taken.iter().rposition(|at| world.time - at > SYNC_INTERVAL + ALERT_SYNC && *at >= 0);
     world.start();
     let (engine, field) = (world.station.as_ref().unwrap().state.pipeline.engine(), BOOK.compiled.find_field("n"));

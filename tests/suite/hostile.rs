@@ -2,7 +2,7 @@
 
 use edgecep::compile::Rulebook;
 use edgecep::replay::TableOptions;
-use edgecep_tests::{Json, START_MS, book, files, json, path, sources, try_replay};
+use edgecep_tests::{EVERY_FORMAT, Json, START_MS, book, files, json, path, sources, try_replay};
 use fastrand::Rng;
 
 const SPLINTERS: [&str; 24] = [
@@ -62,18 +62,7 @@ fn configurations() {
 #[test]
 fn messages() {
     let mut random = Rng::with_seed(2);
-    let formats = [
-        "time = 'time'",
-        "records = 'values'\ntags = { name = 'id', value = 'v' }",
-        "format = 'senml'",
-        "format = 'influx'",
-        "format = 'sparkplug'",
-        "format = 'postcard'",
-    ];
-    let inputs = formats.map(|format| format!("[[input]]\ntopic = '#'\n{format}\n")).concat();
-    let book = book(&format!(
-        "{inputs}[[rule]]\nname = 'r'\nwhen = \"rise(temperature, 1m) > slope(temp, 1h) or state == 'ON'\"\n[[rule]]\nname = 'q'\nsilent_for = '1s'"
-    ));
+    let book = book(EVERY_FORMAT);
     let mut capture = String::new();
     for (topic, payload, _) in crate::payloads::messages() {
         for _ in 0..200 {

@@ -62,7 +62,7 @@ fn any_order_within_the_lateness_gives_the_alerts_of_the_sorted_order() {
             let capture: String =
                 lines.iter().map(|(at, key, payload)| captured(*at, &format!("sensors/{key}"), payload)).collect();
             let found = replay(&book, &(capture + &captured(200_000, "tick", 0)));
-            assert_eq!(found.notices, [json!(0); 0], "seed {seed}");
+            assert!(found.notices.is_empty(), "seed {seed}: {:?}", found.notices);
             // Reminders go on to the end, which a delayed sensor's timeline reaches a little later.
             BTreeSet::from_iter(
                 found

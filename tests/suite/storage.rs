@@ -6,7 +6,7 @@ use edgecep::units::{HOUR, MINUTE};
 use edgecep_core::SECOND;
 use edgecep_tests::{INPUT, Json, book, path};
 
-use crate::simulation::world::World;
+use edgecep_tests::simulation::World;
 
 fn started(rules: &str) -> World {
     let mut world = World::new(book(&format!("{INPUT}{rules}")));

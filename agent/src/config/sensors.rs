@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::table::{self, Parsed};
 use super::tree::{Item, Node};
 use crate::decode::classify;
+use crate::sorting;
 
 /// A sensor's settings, as name and value.
 type Settings = Vec<(String, Item)>;
@@ -50,7 +51,7 @@ impl Sensors {
                 self.by_key.insert(key.value.clone(), settings);
             }
         }
-        self.by_glob.sort_by_key(|(glob, _)| {
+        sorting::sort_by_key(&mut self.by_glob, |(glob, _)| {
             std::cmp::Reverse((glob.chars().filter(|c| !"*?".contains(*c)).count(), glob.matches('?').count()))
         });
         match table::entries(node)?.iter().find(|(key, _)| self.aliases.contains_key(key.as_str())) {

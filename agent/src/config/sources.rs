@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tree;
 use crate::diagnostic::UsageError;
+use crate::sorting;
 use crate::units::Size;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -43,7 +44,7 @@ impl Sources {
             paths.retain(|candidate| {
                 is_rule_file(candidate) && candidate.canonicalize().ok() != path.canonicalize().ok()
             });
-            paths.sort();
+            sorting::sort_by(&mut paths, Ord::cmp);
             for path in paths {
                 sources.add(&path)?;
             }

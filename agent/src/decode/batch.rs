@@ -96,13 +96,18 @@ impl Batch {
         })
     }
 
+    /// Sorts the readings from `first` on. Those of one time keep their order.
+    pub fn sort_by_time(&mut self, first: usize) {
+        self.items[first..].sort_by_key(|item| item.stamp);
+    }
+
     /// Puts one message's readings, from `first` on, in time order. Tags that one sensor sent for
     /// one time become one reading, so that no rule sees half of an update.
     pub fn tidy(&mut self, first: usize) {
-        let (keys, items) = (&self.keys, &mut self.items[first..]);
-        if items.iter().all(|item| item.tag.is_none()) {
-            return items.sort_by_key(|item| item.stamp);
+        if self.items[first..].iter().all(|item| item.tag.is_none()) {
+            return self.sort_by_time(first);
         }
+        let (keys, items) = (&self.keys, &mut self.items[first..]);
         items.sort_by_key(|item| (item.stamp, &keys[item.key.range()]));
         let mut tags = foldhash::HashSet::default();
         for mut item in self.items.split_off(first) {

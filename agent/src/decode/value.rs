@@ -99,7 +99,7 @@ impl Cleaning {
 
 /// A sum, rounded to the 15 digits that its terms can have: 634 tenths are 63.4 and not a hair more.
 pub fn decimal_sum(a: f64, b: f64) -> f64 {
-    let decimals = 14.0 - a.abs().max(b.abs()).log10().floor();
+    let decimals = 14.0 - libm::log10(a.abs().max(b.abs())).floor();
     let unit = 10f64.powi(decimals as i32);
     if (0.0..=22.0).contains(&decimals) { ((a + b) * unit).round() / unit } else { a + b }
 }

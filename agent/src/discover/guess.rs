@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 use super::{Seen, quoted};
 use crate::decode::json;
 use crate::decode::stamp::StampReader;
+use crate::sorting;
 use crate::units::MINUTE;
 
 /// Last levels that name neither a sensor nor a field.
@@ -87,7 +88,7 @@ pub fn sections(messages: &[&Seen], mut names: BTreeSet<String>) -> Vec<String> 
         .into_iter()
         .flat_map(|(shape, group)| by_kind_of_device(group).into_iter().map(move |part| (shape, part)))
         .collect();
-    groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.len()));
+    sorting::sort_by_key(&mut groups, |(_, group)| std::cmp::Reverse(group.len()));
     let section = |((first, _, filler, kind), group): ((&str, usize, Option<&str>, Payload), Vec<&Seen>)| {
         let stem: String = first.chars().filter(|c| c.is_alphanumeric() || *c == '-').take(40).collect();
         let stem = if stem.is_empty() { "sensors".into() } else { stem };

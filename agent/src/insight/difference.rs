@@ -8,6 +8,7 @@ use crate::alert::Published;
 use crate::compile::Rulebook;
 use crate::pipeline::Output;
 use crate::replay::Observer;
+use crate::sorting;
 
 /// Alerts are the same if their time, rule, key and kind are. Their wording may differ.
 type Identity = (Timestamp, String, String, String);
@@ -59,6 +60,6 @@ pub fn difference<F>(old: Collected<F>, mut new: Collected<F>) -> (Vec<Change>, 
             lines.into_iter().map(move |line| (identity.0, Change { is_gain: true, line }))
         }),
     );
-    changes.sort_by_key(|(time, _)| *time);
+    sorting::sort_by_key(&mut changes, |(time, _)| *time);
     (changes.into_iter().map(|(_, change)| change).collect(), same)
 }

@@ -16,6 +16,7 @@ use crate::compile::{FieldOrigin, Rulebook, comparison_symbol};
 use crate::decode::Decoded;
 use crate::pipeline::Output;
 use crate::replay::{Observer, Summary};
+use crate::sorting;
 use crate::units::{Rounded, counted};
 
 /// All series share this many buckets, so the page stays small however many sensors there are.
@@ -124,7 +125,7 @@ impl<O> Report<O> {
                 }));
             }
         }
-        found.sort_by(|a, b| a.0.total_cmp(&b.0));
+        sorting::sort_by(&mut found, |a, b| a.0.total_cmp(&b.0));
         found
     }
 
@@ -176,7 +177,7 @@ impl<O> Report<O> {
         write!(page, "</table></div>")?;
 
         let mut sensors: Vec<_> = self.sensors.iter().collect();
-        sensors.sort_by_key(|(key, sensor)| (sensor.marks.is_empty(), key.len(), *key));
+        sorting::sort_by_key(&mut sensors, |(key, sensor)| (sensor.marks.is_empty(), key.len(), *key));
         sensors
             .iter()
             .take(MAX_SENSORS)

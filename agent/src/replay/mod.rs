@@ -5,6 +5,7 @@ mod cells;
 mod columns;
 mod lines;
 mod player;
+mod progress;
 mod sample;
 mod summary;
 mod table;
@@ -16,13 +17,13 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, bail};
 use edgecep_core::Timestamp;
-use indicatif::{ProgressBar, ProgressStyle};
 use jiff::tz::TimeZone;
 
 use self::capture::Captured;
 pub use self::cells::DecimalMark;
 pub use self::lines::Lines;
 pub use self::player::Player;
+use self::progress::Progress;
 pub use self::summary::Summary;
 use self::table::{Interruption, Table};
 use crate::compile::Rulebook;
@@ -31,9 +32,6 @@ use crate::decode::stamp::StampReader;
 use crate::decode::{Batch, Decoded, Decoder, Problem};
 use crate::pipeline::Output;
 use crate::units::excerpt;
-
-/// A smaller file is read before a progress bar could be.
-const PROGRESS_FROM_BYTES: u64 = 16 << 20;
 
 /// How to read a table, where its headers and the configuration do not say.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -125,9 +123,9 @@ impl Recording {
         observer: impl Fn(Standing) -> O,
     ) -> anyhow::Result<(O, Summary)> {
         let (lines, progress) = match self {
-            Recording::Stream(lines) => (lines, ProgressBar::hidden()),
+            Recording::Stream(lines) => (lines, Progress::default()),
             Recording::File(file) => {
-                let (mut lines, progress) = (Lines::of_file(&file)?, progress_bar(file.metadata()?.len()));
+                let (mut lines, progress) = (Lines::of_file(&file)?, Progress::through(file.metadata()?.len()));
                 let start = lines.peek()?;
                 if !start.trim().is_empty() && !Captured::begins(start) {
                     let (player, summary) = replay_table(book, file, options, &progress, observer)?;
@@ -140,15 +138,6 @@ impl Recording {
         let summary = replay_capture(&mut player, lines, &progress)?;
         Ok(player.finish(drain, summary))
     }
-}
-
-fn progress_bar(bytes: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{wide_bar} {percent}% of {total_bytes}, {eta} left")
-        .ok()
-        .filter(|_| bytes >= PROGRESS_FROM_BYTES);
-    style.map_or_else(ProgressBar::hidden, |style| {
-        ProgressBar::new(bytes).with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
-    })
 }
 
 /// Hands each message of a capture to `take`, which is told whether more are at hand and says whether to go on.
@@ -171,11 +160,7 @@ pub fn read_capture(
     Ok(())
 }
 
-fn replay_capture<O: Observer>(
-    player: &mut Player<O>,
-    lines: Lines,
-    progress: &ProgressBar,
-) -> anyhow::Result<Summary> {
+fn replay_capture<O: Observer>(player: &mut Player<O>, lines: Lines, progress: &Progress) -> anyhow::Result<Summary> {
     let book = player.pipeline.book().clone();
     let (mut decoder, mut batch, mut summary) = (Decoder::new(&book), Batch::default(), Summary::default());
     read_capture(lines, &mut summary, |captured, lines, summary| {
@@ -211,7 +196,7 @@ fn replay_table<O: Observer>(
     book: &Arc<Rulebook>,
     file: File,
     options: &TableOptions,
-    progress: &ProgressBar,
+    progress: &Progress,
     observer: impl Fn(Standing) -> O,
 ) -> anyhow::Result<(Player<O>, Summary)> {
     let book = &without_lateness(book)?;
@@ -245,7 +230,7 @@ fn without_lateness(book: &Arc<Rulebook>) -> anyhow::Result<Arc<Rulebook>> {
 
 type Pass = anyhow::Result<Result<Summary, Interruption>>;
 
-fn stream<O: Observer>(table: &Table<'_>, player: &mut Player<O>, progress: &ProgressBar) -> Pass {
+fn stream<O: Observer>(table: &Table<'_>, player: &mut Player<O>, progress: &Progress) -> Pass {
     let (send_full, full) = mpsc::sync_channel::<Batch>(8);
     let (send_spare, spare) = mpsc::channel::<Batch>();
     std::thread::scope(|scope| {
@@ -271,7 +256,7 @@ fn stream<O: Observer>(table: &Table<'_>, player: &mut Player<O>, progress: &Pro
     })
 }
 
-fn sort_and_play<O: Observer>(table: &Table<'_>, player: &mut Player<O>, progress: &ProgressBar) -> Pass {
+fn sort_and_play<O: Observer>(table: &Table<'_>, player: &mut Player<O>, progress: &Progress) -> Pass {
     let mut all = Batch::default();
     let pass = table.read(&mut |batch, bytes| {
         progress.set_position(bytes);
@@ -283,7 +268,7 @@ fn sort_and_play<O: Observer>(table: &Table<'_>, player: &mut Player<O>, progres
         );
     }
     if pass.is_ok() {
-        all.items.sort_by_key(|item| item.stamp);
+        all.sort_by_time(0);
         player.play_rows(&all);
     }
     Ok(pass)

@@ -14,6 +14,7 @@ use super::{Disk, Handle, frame};
 use crate::config::Sources;
 use crate::decode::Birth;
 use crate::pipeline::Entry;
+use crate::sorting;
 
 const FILES: [&str; 2] = ["journal-a", "journal-b"];
 /// Follows the last frame, so that a torn write can be told from the end.
@@ -121,7 +122,7 @@ impl Journal {
         };
         let files = FILES.iter().enumerate().filter_map(|(index, name)| Some((index, journal.disk.open(name).ok()?)));
         let mut files: Vec<_> = files.filter_map(|(index, file)| Some((first_number(&file)?, index, file))).collect();
-        files.sort_by_key(|(first, ..)| *first);
+        sorting::sort_by_key(&mut files, |(first, ..)| *first);
         for (_, index, file) in files {
             let end = read_frames(&file, journal.next_number, |header, records| {
                 if header.number > journal.next_number {

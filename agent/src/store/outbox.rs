@@ -11,6 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Disk, Handle, frame};
+use crate::sorting;
 
 const PREFIX: &str = "outbox-";
 const MAX_FILE_BYTES: u64 = 256 << 10;
@@ -82,7 +83,7 @@ impl Outbox {
         let names = disk.list().unwrap_or_default();
         let mut firsts: Vec<u64> =
             names.iter().filter_map(|name| u64::from_str_radix(name.strip_prefix(PREFIX)?, 16).ok()).collect();
-        firsts.sort_unstable();
+        sorting::sort_by(&mut firsts, Ord::cmp);
         let size = |first| disk.open(&file_name(first)).and_then(|file| file.size()).unwrap_or(0);
         let segments = firsts.iter().map(|&first| Segment { first, bytes: size(first) }).collect();
         let (mut progress, mut next_number, mut met_damage) = (None, firsts.last().copied().unwrap_or(0), false);

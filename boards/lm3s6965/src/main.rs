@@ -9,7 +9,7 @@ mod uart;
 
 use cortex_m_rt::{ExceptionFrame, entry, exception};
 use defmt_semihosting as _;
-use edgecep_core::program::{Image, Program};
+use edgecep_core::program::{Image, ImageError, Program};
 use edgecep_core::{Alert, Engine, Evidence, Loss, Refusal, Reply, Request, SetupError, Sink};
 use embassy_time::Instant;
 use static_cell::{ConstStaticCell, StaticCell};
@@ -17,16 +17,17 @@ use static_cell::{ConstStaticCell, StaticCell};
 use self::uart::Uart;
 
 /// Room for 4 rules, 8 of each of their parts, and 16 nodes of conditions.
-type Rules = Image<'static, 4, 8, 16>;
-const STATE_WORDS: usize = 1312;
+type Rules = Image<4, 8, 16>;
+const STATE_WORDS: usize = 1302;
 const FRAME_BYTES: usize = 192;
 
 static RULES: StaticCell<Rules> = StaticCell::new();
+static ENGINE: StaticCell<Engine<'static>> = StaticCell::new();
 static STATE: ConstStaticCell<[u64; STATE_WORDS]> = ConstStaticCell::new([0; STATE_WORDS]);
 
 struct Host<'a> {
     uart: &'a mut Uart,
-    program: &'static Program<'static>,
+    program: &'a Program<'static>,
 }
 
 fn reply(uart: &mut Uart, reply: Reply<'_>) {
@@ -49,19 +50,23 @@ impl Sink for Host<'_> {
     }
 }
 
-// Loading takes much stack, which must be given back before the engine runs.
+// Setting up takes much stack, which must be given back before the engine runs.
 #[inline(never)]
-fn load_rules() -> Result<&'static Program<'static>, Refusal> {
-    static PROGRAM: StaticCell<Program<'static>> = StaticCell::new();
-    Ok(PROGRAM.init(RULES.init(Rules::load(memory::rule_image()).map_err(Refusal::Image)?).program()))
+fn set_up() -> Result<&'static mut Engine<'static>, Refusal> {
+    let program = RULES.init_with(Rules::default).load(memory::rule_image()).map_err(Refusal::Image)?;
+    match Engine::new(program, STATE.take()) {
+        Ok(engine) => Ok(ENGINE.init(engine)),
+        Err(SetupError::Needs(footprint)) => Err(Refusal::Memory(footprint.bytes())),
+        Err(SetupError::Invalid(fault)) => Err(Refusal::Image(ImageError::Invalid(fault))),
+    }
 }
 
 #[entry]
 fn main() -> ! {
     let mut uart = Uart::start();
     clock::start(defmt::unwrap!(cortex_m::Peripherals::take()).SYST);
-    let refusal = match load_rules() {
-        Ok(program) => run(&mut uart, program),
+    let refusal = match set_up() {
+        Ok(engine) => run(&mut uart, engine),
         Err(refusal) => refusal,
     };
     defmt::error!("the rule image is refused: {}", refusal);
@@ -75,23 +80,20 @@ fn main() -> ! {
     }
 }
 
-/// Returns only if the engine cannot be built.
 #[inline(never)]
-fn run(uart: &mut Uart, program: &'static Program<'static>) -> Refusal {
-    let mut engine = match Engine::new(*program, STATE.take()) {
-        Ok(engine) => engine,
-        Err(SetupError::Needs(footprint)) => return Refusal::Memory(footprint.bytes()),
-        Err(SetupError::Invalid(fault)) => return Refusal::Image(edgecep_core::program::ImageError::Invalid(fault)),
-    };
-    let mut host = Host { uart, program };
+fn run(uart: &mut Uart, engine: &mut Engine<'static>) -> ! {
+    let program = *engine.program();
+    let mut host = Host { uart, program: &program };
     defmt::info!("running {=usize} rules", program.rules.len());
     reply(host.uart, Reply::Ready(program.rules.len() as u16));
     let (mut frame, mut is_overlong, mut stack_peak) = (heapless::Vec::<u8, FRAME_BYTES>::new(), false, 0);
     loop {
         match host.uart.receive() {
             Some(0) => {
-                let request = postcard::from_bytes_cobs(&mut frame).ok().filter(|_| !is_overlong);
-                let answer = request.map_or(Reply::Unreadable, |request| handle(&mut engine, &request, &mut host));
+                let answer = match &decode(&mut frame) {
+                    Some(request) if !is_overlong => handle(engine, request, &mut host),
+                    _ => Reply::Unreadable,
+                };
                 if memory::stack_peak_bytes() > stack_peak {
                     stack_peak = memory::stack_peak_bytes();
                     defmt::info!("stack peak: {=usize} bytes", stack_peak);
@@ -107,6 +109,11 @@ fn run(uart: &mut Uart, program: &'static Program<'static>) -> Refusal {
             }
         }
     }
+}
+
+#[inline(never)]
+fn decode(frame: &mut [u8]) -> Option<Request<'_>> {
+    postcard::from_bytes_cobs(frame).ok()
 }
 
 fn handle(engine: &mut Engine<'_>, request: &Request<'_>, host: &mut Host<'_>) -> Reply<'static> {

@@ -1,10 +1,11 @@
 //! A program as bytes: `ECPR`, a version byte, the length up to the checksum (`u32`), the postcard body, and a
 //! CRC-32 of all that. Numbers are little-endian. Whatever follows, such as erased flash, is ignored.
 
-use heapless::Vec;
+use heapless::{Vec, VecView};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Expr, Guard, Input, Invalid, Limits, Program, Rule, RuleField, Span, Step, Tracker, Wait};
+use super::{Expr, Guard, Input, Invalid, Program, Rule, RuleField, Span, Step, Tracker, Wait};
 
 /// The version of the rule images that this crate writes and reads.
 pub const IMAGE_VERSION: u8 = 1;
@@ -19,7 +20,7 @@ const CRC: crc::Crc<u32, crc::NoTable> = crc::Crc::<u32, crc::NoTable>::new(&crc
 pub enum ImageError {
     /// It does not begin as a rule image does.
     NotAnImage,
-    /// Its checksum is wrong.
+    /// Its checksum is wrong, or it ends too soon.
     Damaged,
     /// It has this format version, which is not [`IMAGE_VERSION`].
     Version(u8),
@@ -40,12 +41,10 @@ pub fn write_image<'a>(program: &Program<'_>, buffer: &'a mut [u8]) -> Result<&'
     Ok(image)
 }
 
-/// A program loaded from an image, with room for `RULES` rules and inputs, `EXPRS` condition nodes,
+/// The tables of a program from an image, with room for `RULES` rules and inputs, `EXPRS` condition nodes,
 /// and `ITEMS` of each other thing: fields, windows, steps, waits, guards and names.
-#[derive(Debug, Deserialize)]
-pub struct Image<'a, const RULES: usize, const ITEMS: usize, const EXPRS: usize> {
-    limits: Limits,
-    text: &'a str,
+#[derive(Debug, Default)]
+pub struct Image<const RULES: usize, const ITEMS: usize, const EXPRS: usize> {
     inputs: Vec<Input, RULES>,
     fields: Vec<Span, ITEMS>,
     rules: Vec<Rule, RULES>,
@@ -58,37 +57,46 @@ pub struct Image<'a, const RULES: usize, const ITEMS: usize, const EXPRS: usize>
     names: Vec<Span, ITEMS>,
 }
 
-impl<'a, const RULES: usize, const ITEMS: usize, const EXPRS: usize> Image<'a, RULES, ITEMS, EXPRS> {
-    /// Checks and decodes an image.
-    pub fn load(bytes: &'a [u8]) -> Result<Self, ImageError> {
+/// Decodes the next table in place: returned by value, the tables take more stack than a small board has.
+fn fill<'t, T: DeserializeOwned>(table: &'t mut VecView<T>, body: &mut &[u8]) -> Result<&'t [T], ImageError> {
+    table.clear();
+    for _ in 0..take::<u32>(body)? {
+        table.push(take(body)?).or(Err(ImageError::TooLarge))?;
+    }
+    Ok(table)
+}
+
+fn take<'a, T: Deserialize<'a>>(body: &mut &'a [u8]) -> Result<T, ImageError> {
+    let (value, rest) = postcard::take_from_bytes(body).or(Err(ImageError::Damaged))?;
+    *body = rest;
+    Ok(value)
+}
+
+impl<const RULES: usize, const ITEMS: usize, const EXPRS: usize> Image<RULES, ITEMS, EXPRS> {
+    /// Checks an image, decodes it into these tables, and returns its program.
+    pub fn load<'a>(&'a mut self, bytes: &'a [u8]) -> Result<Program<'a>, ImageError> {
         let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
         let length = word(LENGTH.start).filter(|_| bytes.starts_with(MAGIC)).ok_or(ImageError::NotAnImage)? as usize;
         let body = bytes.get(LENGTH.end..length).filter(|_| word(length) == Some(CRC.checksum(&bytes[..length])));
-        let (body, version) = (body.ok_or(ImageError::Damaged)?, bytes[MAGIC.len()]);
+        let (body, version) = (&mut body.ok_or(ImageError::Damaged)?, bytes[MAGIC.len()]);
         if version != IMAGE_VERSION {
             return Err(ImageError::Version(version));
         }
-        // The checksum and version are right, so only a full table can stop the decoding.
-        let image: Self = postcard::from_bytes(body).or(Err(ImageError::TooLarge))?;
-        image.program().verify().map_err(ImageError::Invalid)?;
-        Ok(image)
-    }
-
-    /// The program in the image.
-    pub fn program(&self) -> Program<'_> {
-        Program {
-            limits: self.limits,
-            text: self.text,
-            inputs: &self.inputs,
-            fields: &self.fields,
-            rules: &self.rules,
-            rule_fields: &self.rule_fields,
-            exprs: &self.exprs,
-            trackers: &self.trackers,
-            steps: &self.steps,
-            waits: &self.waits,
-            guards: &self.guards,
-            names: &self.names,
-        }
+        let program = Program {
+            limits: take(body)?,
+            text: take(body)?,
+            inputs: fill(&mut self.inputs, body)?,
+            fields: fill(&mut self.fields, body)?,
+            rules: fill(&mut self.rules, body)?,
+            rule_fields: fill(&mut self.rule_fields, body)?,
+            exprs: fill(&mut self.exprs, body)?,
+            trackers: fill(&mut self.trackers, body)?,
+            steps: fill(&mut self.steps, body)?,
+            waits: fill(&mut self.waits, body)?,
+            guards: fill(&mut self.guards, body)?,
+            names: fill(&mut self.names, body)?,
+        };
+        program.verify().map_err(ImageError::Invalid)?;
+        Ok(program)
     }
 }

@@ -205,6 +205,8 @@ fn sample(value: f64) -> Number {
     Number::with_error(value, value.abs() * ROUNDING)
 }
 
+// Its buffer should not be on the stack of a small board that has no median.
+#[inline(never)]
 fn median(ring: &mut [u64], count: i64, value: f64) -> Number {
     ring[((count - 1) % ring.len() as i64) as usize] = value.to_bits();
     let mut sorted = heapless::Vec::<f64, MAX_MEDIAN>::new();

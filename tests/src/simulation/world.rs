@@ -5,20 +5,20 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::Json;
 use edgecep::compile::Rulebook;
 use edgecep::decode::Message;
 use edgecep::pipeline::Entry;
 use edgecep::station::{Clocks, Delivery, Post, Station};
 use edgecep::store::Chore;
 use edgecep_core::{Micros, SECOND, Timestamp};
-use edgecep_tests::Json;
 
 use super::disk::SimulatedDisk;
 
 /// How long the card takes over a chore.
 const CARD_DELAY: Micros = 20_000;
 /// A year after the sensors' stamps begin, so that no step of the wall clock puts those in the future.
-pub const WALL_START: Micros = (edgecep_tests::START_MS / 1000 + 365 * 86_400) * SECOND;
+const WALL_START: Micros = (crate::START_MS / 1000 + 365 * 86_400) * SECOND;
 
 struct Queued {
     topic: String,

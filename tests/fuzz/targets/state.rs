@@ -1,0 +1,57 @@
+//! A state directory with one file replaced. Its frames are given right checksums, so that their bodies are read.
+#![no_main]
+
+use std::sync::{Arc, LazyLock};
+
+use edgecep::compile::Rulebook;
+use edgecep_tests::simulation::World;
+use edgecep_tests::{book, files, path};
+
+const HEADER_BYTES: usize = 12;
+
+static BOOK: LazyLock<Arc<Rulebook>> = LazyLock::new(|| book(include_str!("../../golden/edgecep.toml")));
+static GOLDEN: LazyLock<Vec<(String, Vec<u8>)>> = LazyLock::new(|| {
+    let read =
+        |file: std::path::PathBuf| (file.file_name().unwrap().to_str().unwrap().into(), std::fs::read(file).unwrap());
+    files(&path("tests/golden/v1"), "").into_iter().map(read).collect()
+});
+
+fn seal(mut rest: &mut [u8]) {
+    while let Some((header, after)) = rest.split_first_chunk_mut::<HEADER_BYTES>() {
+        let length = u32::from_le_bytes(header[3..7].try_into().unwrap()) as usize;
+        let Some((body, after)) = after.split_at_mut_checked(length) else { return };
+        header[7] = crc32fast::hash(&header[..7]) as u8;
+        header[8..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+        rest = after;
+    }
+}
+
+fn open_with(bytes: &[u8]) {
+    let mut world = World::new(BOOK.clone());
+    // The file that is replaced is the one of the nearest size.
+    let (replaced, _) = GOLDEN.iter().min_by_key(|(_, golden)| golden.len().abs_diff(bytes.len())).unwrap();
+    GOLDEN.iter().for_each(|(name, golden)| world.disk.platter().file_mut(name).clone_from(golden));
+    *world.disk.platter().file_mut(replaced) = bytes.into();
+    seal(world.disk.platter().file_mut(replaced));
+    world.start();
+    world.publish("sensors/a", r#"{"v":9,"state":"busy"}"#);
+    if let Some(station) = &mut world.station {
+        while let Some(letter) = station.store.outbox.letter_from(0) {
+            station.store.outbox.acknowledge(letter.number + 1);
+        }
+    }
+    world.upstream_is_up = false;
+    world.turn(true);
+}
+
+/// A forged counter or time can overflow, which a release build survives. Any other panic is a finding.
+fn excuse_overflow() {
+    let abort = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.payload_as_str().is_some_and(|message| message.ends_with("with overflow")) {
+            abort(panic);
+        }
+    }));
+}
+
+libfuzzer_sys::fuzz_target!(init: excuse_overflow(), |bytes: &[u8]| drop(std::panic::catch_unwind(|| open_with(bytes))));
