@@ -176,11 +176,13 @@ proptest! {
     #[test]
     fn medians_baselines_and_windows_of_medians(samples in samples(), length in 1..8u8, extent in extents()) {
         let (median, histories) = (tracker(Function::Median(length), None), (1..=samples.len()).map(|end| &samples[..end]));
+        let lacking = usize::from(length.min(3)) - 1;
         let medians: Vec<Sample> = histories.clone().map(|history| (history[history.len() - 1].0, naive_median(length, history))).collect();
         let found = [&[median][..], &[tracker(Function::Baseline, None)], &[median, tracker(Function::Window(Statistic::Rise, extent), Some(0))]].map(|trackers| track(trackers, false, 1000, &samples));
         for index in 0..samples.len() {
             let baseline = (index > 0).then(|| mean(samples[..index].iter().map(|sample| sample.1)));
-            let expected = [Some(medians[index].1), baseline, naive(Statistic::Rise, extent, false, &medians[..=index])];
+            let so_far = medians.get(lacking..=index).filter(|medians| !medians.is_empty());
+            let expected = [so_far.map(|_| medians[index].1), baseline, so_far.and_then(|medians| naive(Statistic::Rise, extent, false, medians))];
             prop_assert!(found.iter().zip(expected).all(|(found, expected)| is_close(found[index].0, expected)), "at {index}");
         }
     }

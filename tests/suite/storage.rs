@@ -127,6 +127,7 @@ fn a_shelf_is_announced_survives_a_restart_and_ends_by_itself() {
     restart(&mut world, MINUTE);
     world.run_for(HOUR);
     assert_eq!(story(&world), ["12:00:01 raised r known", "12:03:01 cleared r known", "13:00:01 raised r lasting"]);
+    assert!(world.received.iter().all(|alert| alert["repeat"].is_null()));
     assert_eq!((world.notices("shelved").len(), world.notices("unshelved").len()), (1, 1));
 }
 

@@ -90,12 +90,21 @@ fn a_doubtful_date_is_settled_by_a_later_one_or_by_the_user() {
 }
 
 #[test]
+fn json_lines_are_known_below_a_title_and_an_array_is_named() {
+    let row = r#"{"time": "2025-03-14T10:00:00Z", "temperature": 20}"#;
+    assert_eq!(read(&format!("// exported today\n{row}\n")).unwrap().1.readings, 1);
+    assert!(read(&format!("[\n  {row}\n]\n")).unwrap_err().contains("one JSON array"));
+}
+
+#[test]
 fn a_doubtful_number_is_not_guessed() {
     assert!(read("time;temperature\n1;1,234\n2;1,500\n").unwrap_err().contains("--decimal"));
 }
 
 #[test]
 fn sensors_are_not_merged_in_silence() {
+    let numbered = "time,freezer,temperature\n1,1,70\n2,2,20\n3,1,70\n4,2,20\n";
+    assert!(read(numbered).unwrap_err().contains("column `freezer` may name several sensors"));
     let unnamed = CLEAN.replace("sensor", "place").replace("007", "a");
     assert!(
         read(&unnamed)

@@ -325,7 +325,7 @@ fn draining_is_paced_and_an_alarm_can_be_shelved() {
     assert_eq!(client.await_alerts(1)[0]["key"], "b");
     assert!(agent.await_status("the outbox", |_| true)["outbox"]["waiting"].as_u64() > Some(5));
     succeed(&mut agent.command("unshelve hot a --config agent.toml"));
-    agent.await_log("raised hot for a");
+    agent.await_log("`hot` is no longer shelved for `a`");
 }
 
 #[test]

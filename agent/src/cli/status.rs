@@ -27,7 +27,8 @@ pub fn ask(config: &std::path::Path, ask: &Ask) -> anyhow::Result<Status> {
         return control::ask(config, ask);
     }
     let sources = Sources::load(config)?;
-    let config = Config::read(&sources).map_err(|errors| UsageError::of(&errors, &sources))?;
+    let advice = "\nThe running agent can still be reached: give its state directory in place of this file.";
+    let config = Config::read(&sources).map_err(|errors| UsageError(UsageError::of(&errors, &sources).0 + advice))?;
     control::ask(&daemon::state_dir(&config)?, ask)
 }
 

@@ -13,7 +13,7 @@ mod rule;
 mod schedule;
 mod syntax;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use edgecep_core::program::{self as core, MAX_INPUTS, Program, RuleId, RuleKind};
@@ -184,11 +184,27 @@ impl Compiled {
             .map(|(id, info)| (id, info.name.as_str()))
     }
 
+    /// Where rules read a field only as a number, a probe that sends `ERR` in its place has fallen silent.
+    fn narrow_silent_fields(&mut self) {
+        let numbers: HashSet<_> =
+            self.rule_fields.iter().filter(|field| field.cell.words == 1).map(|field| field.field).collect();
+        for rule in self.rules.iter().filter(|rule| matches!(rule.kind, RuleKind::Silence(_))) {
+            let mut offset = 1;
+            for field in &mut self.rule_fields[rule.fields.start as usize..][..rule.fields.len as usize] {
+                let is_number = numbers.contains(&field.field)
+                    && self.field_infos[usize::from(field.field)].words != Words::Compared;
+                let words = if is_number && field.role == core::Role::Trigger { 1 } else { field.cell.words };
+                field.cell = core::Cell { offset, words };
+                offset += u16::from(words);
+            }
+        }
+    }
+
     fn add_inputs(&mut self, config: &Config) {
         let count = config.inputs.len();
         let lateness = |lane: usize| config.inputs[lane % count].lateness;
         let patterns = self.rules.iter().filter(|rule| matches!(rule.kind, RuleKind::Pattern(_)));
-        let joined: BTreeSet<u64> = patterns.map(|rule| rule.inputs).collect();
+        let joined: HashSet<u64> = patterns.map(|rule| rule.inputs).collect();
         for lane in 0..lane_count(config) {
             let input = &config.inputs[lane % count];
             let partners = joined.iter().filter(|&set| set >> lane & 1 == 1).fold(0, |all, set| all | set);
@@ -211,7 +227,7 @@ impl Compiled {
         let mut edges = self.dependencies.clone();
         // Whatever counts only rules that count nothing is no part of a cycle.
         loop {
-            let counting: BTreeSet<usize> = edges.iter().map(|edge| edge.0).collect();
+            let counting: HashSet<usize> = edges.iter().map(|edge| edge.0).collect();
             let before = edges.len();
             edges.retain(|edge| counting.contains(&edge.1));
             if edges.len() == before {
@@ -244,6 +260,9 @@ impl Rulebook {
     }
 
     pub fn from_sources(sources: &Sources) -> Result<Arc<Rulebook>, UsageError> {
+        if sources.files.is_empty() {
+            return Err(UsageError::new("the stored configuration has no files"));
+        }
         Rulebook::compile(Config::read(sources).map_err(|errors| UsageError::of(&errors, sources))?)
     }
 
@@ -267,6 +286,7 @@ impl Rulebook {
         if !errors.is_empty() {
             return Err(UsageError::of(&errors, &config.sources));
         }
+        compiled.narrow_silent_fields();
         compiled.add_inputs(&config);
         let mut book = Rulebook { config, compiled, footprint: Footprint { words: 0 }, warnings: Vec::new() };
         book.footprint = Engine::footprint(&book.program())

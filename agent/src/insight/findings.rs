@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use edgecep_core::program::{Comparison, Expr, Function, RuleId, RuleKind, Statistic};
+use edgecep_core::program::{Comparison, Expr, Extent, Function, RuleId, RuleKind, Statistic};
 use edgecep_core::{Happening, Micros, Timestamp, Trace};
 use jiff::tz::TimeZone;
 
@@ -189,6 +189,24 @@ impl Findings {
         )
     }
 
+    /// Says so if readings came too seldom for a rise or fall to count in full.
+    fn sparseness(&self, book: &Rulebook, rule: RuleId) -> Option<String> {
+        let (program, (gap, _)) = (book.program(), self.longest_gap?);
+        let window =
+            program.rules[usize::from(rule)].trackers.of(program.trackers).iter().find_map(|tracker| match tracker
+                .function
+            {
+                Function::Window(Statistic::Rise | Statistic::Fall, Extent::Time(length)) if length < gap => {
+                    Some(length)
+                }
+                _ => None,
+            })?;
+        let (gap, window) = (Length(gap), Length(window));
+        book.config.inputs.iter().any(|input| !input.hold).then(|| format!(
+            ".\nReadings came up to {gap} apart, and a change over more than the window of {window} counts only in proportion; a longer window sees more"
+        ))
+    }
+
     fn nearest_miss(&self, book: &Rulebook, rule: RuleId, zone: &TimeZone) -> (String, Spot) {
         let (conditions, at) = (parts::conditions(book, rule), |spot: Spot| local(spot.time, zone));
         let of_condition = |index: usize| self.tests[index].miss(book, rule, &conditions[index], zone);
@@ -218,7 +236,10 @@ impl Findings {
                     spot,
                 )
             }
-            (Watch::When { .. }, ..) => of_condition(0),
+            (Watch::When { .. }, ..) => {
+                let (miss, spot) = of_condition(0);
+                (miss + &self.sparseness(book, rule).unwrap_or_default(), spot)
+            }
             (Watch::Silence { after, .. }, ..) => match self.longest_gap {
                 Some((gap, spot)) => (
                     format!(

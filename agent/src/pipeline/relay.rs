@@ -31,6 +31,8 @@ pub struct Periphery {
     pub notices: Notices,
     pub alarm_counts: AlarmCounts,
     pub rule_counts: Vec<RuleCounts>,
+    /// What the engine now sends as reminders is news to upstream.
+    pub is_unshelving: bool,
 }
 
 pub struct Relay<'a> {
@@ -60,7 +62,8 @@ impl Sink for Relay<'_> {
             );
         }
         if rule.audience != Audience::Rules && periphery.memory.shelves.lets_out(&rule.name, alert) {
-            self.output.publish(self.book, &periphery.renderer.alert(self.book, alert, evidence));
+            let alert = Alert { cause: if periphery.is_unshelving { Cause::Deadline } else { alert.cause }, ..*alert };
+            self.output.publish(self.book, &periphery.renderer.alert(self.book, &alert, evidence));
         }
     }
 

@@ -29,10 +29,9 @@ pub struct Captured<'a> {
 }
 
 impl<'a> Captured<'a> {
-    /// Whether a recording that begins with this text is a capture.
-    pub fn begins(text: &str) -> bool {
-        text.trim_start().starts_with('{')
-            && text.lines().take(3).any(|line| line.contains("\"tst\"") && line.contains("\"topic\""))
+    /// Whether a recording with this among its first lines is a capture.
+    pub fn resembles(line: &str) -> bool {
+        line.trim_start().starts_with('{') && line.contains("\"tst\"") && line.contains("\"topic\"")
     }
 
     pub fn parse(line: &'a str, stamps: &StampReader, near: Timestamp) -> Result<Captured<'a>, String> {

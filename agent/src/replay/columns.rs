@@ -246,7 +246,17 @@ impl Fitting<'_> {
             return Ok(vec![columns[column].clone()]);
         }
         let is_wordy = |column: usize| values[column].iter().all(|cell| matches!(classify(cell), Some(Value::Text(_))));
-        let suspect = others().find(|&column| distinct(column) > 1 && !self.is_rule_field(column) && is_wordy(column));
+        // Sensors that are known by number show in that they take turns.
+        let takes_turns = |column: usize| {
+            let (cells, count) = (&values[column], distinct(column));
+            let in_turn = cells.iter().zip(&cells[count..]).filter(|(earlier, later)| earlier == later).count();
+            2 * count <= cells.len()
+                && 4 * in_turn >= 3 * (cells.len() - count)
+                && cells.windows(2).all(|pair| pair[0] != pair[1])
+        };
+        let suspect = others().find(|&column| {
+            distinct(column) > 1 && !self.is_rule_field(column) && (is_wordy(column) || takes_turns(column))
+        });
         let expects_sensors = !input.key.is_empty()
             || input.topic.as_ref().is_some_and(|topic| topic.filter().iter().any(|level| ["+", "#"].contains(level)));
         let shares_times = 4 * distinct(time) < 3 * values[time].len() && input.tags.is_none();

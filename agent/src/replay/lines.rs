@@ -110,6 +110,13 @@ impl Lines {
         Ok(self.ahead())
     }
 
+    /// The first few lines that are not blank, which show what kind of file this is.
+    pub fn opening(mut self) -> io::Result<Vec<String>> {
+        let lines =
+            std::iter::from_fn(|| self.next_line().map(|line| line.map(|line| line.trim().to_owned())).transpose());
+        lines.filter(|line| !line.as_ref().is_ok_and(String::is_empty)).take(4).collect()
+    }
+
     /// Writes out all that is left, with the lines passed over as blank ones.
     pub fn copy_to(mut self, sink: &mut impl io::Write) -> io::Result<()> {
         io::copy(&mut io::repeat(b'\n').take(self.number), sink)?;

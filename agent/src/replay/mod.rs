@@ -102,7 +102,7 @@ impl Recording {
             }
             Lines::new(file)
         };
-        if !reusable && Captured::begins(lines.peek()?) {
+        if !reusable && lines.peek()?.lines().next().is_some_and(Captured::resembles) {
             return Ok(Recording::Stream(lines));
         }
         let mut spool = tempfile::tempfile().context("cannot make a temporary file")?;
@@ -125,13 +125,13 @@ impl Recording {
         let (lines, progress) = match self {
             Recording::Stream(lines) => (lines, Progress::default()),
             Recording::File(file) => {
-                let (mut lines, progress) = (Lines::of_file(&file)?, Progress::through(file.metadata()?.len()));
-                let start = lines.peek()?;
-                if !start.trim().is_empty() && !Captured::begins(start) {
+                let (opening, progress) =
+                    (Lines::of_file(&file)?.opening()?, Progress::through(file.metadata()?.len()));
+                if !opening.is_empty() && !opening.iter().any(|line| Captured::resembles(line)) {
                     let (player, summary) = replay_table(book, file, options, &progress, observer)?;
                     return Ok(player.finish(drain, summary));
                 }
-                (lines, progress)
+                (Lines::of_file(&file)?, progress)
             }
         };
         let mut player = Player::new(book, observer(Standing::Final), false)?;

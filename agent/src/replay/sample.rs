@@ -32,12 +32,12 @@ pub struct Sample {
 impl Sample {
     /// `is_known` says whether a header is one that the configuration or custom suggests.
     pub fn take(open: &dyn Fn() -> std::io::Result<Lines>, is_known: &dyn Fn(&str) -> bool) -> anyhow::Result<Sample> {
-        let mut lines = open()?;
-        match lines.peek()?.trim_start().as_bytes() {
-            [b'{', ..] => Sample::of_json_lines(lines),
+        let opening = open()?.opening()?;
+        match opening.concat().as_bytes() {
             [b'[', rest @ ..] if rest.trim_ascii_start().starts_with(b"{") => {
                 bail!("this is one JSON array; write one reading on each line, as `jq -c '.[]'` does")
             }
+            _ if opening.iter().any(|line| line.starts_with('{')) => Sample::of_json_lines(open()?),
             [b'P', b'K', 3, 4, ..] => bail!("this is a spreadsheet or an archive; save it as CSV"),
             text if text.contains(&0) => bail!("this is not UTF-8 text, nor UTF-16 with a byte order mark"),
             _ => Sample::of_csv(open, is_known),

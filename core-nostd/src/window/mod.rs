@@ -209,6 +209,10 @@ fn sample(value: f64) -> Number {
 #[inline(never)]
 fn median(ring: &mut [u64], count: i64, value: f64) -> Number {
     ring[((count - 1) % ring.len() as i64) as usize] = value.to_bits();
+    // Two values cannot outvote a spike.
+    if count < ring.len().min(3) as i64 {
+        return Number::NONE;
+    }
     let mut sorted = heapless::Vec::<f64, MAX_MEDIAN>::new();
     for value in ring.iter().take(count.min(MAX_MEDIAN as i64) as usize).map(|&bits| f64::from_bits(bits)) {
         let _ = sorted.insert(sorted.partition_point(|&smaller| smaller < value), value);
