@@ -1,8 +1,8 @@
 //! MQTT, over rumqttc's codecs and one `poll` of the agent's own.
 //!
-//! rumqttc's event loop is not used, because it misses two measured goals. It flushes each
-//! acknowledgement by itself, which costs more CPU at QoS 1 than the whole agent may. And it can only
-//! buffer a large message whole or drop the connection, where the agent must skip it within 6 MiB.
+//! rumqttc's event loop is not used. It flushes each acknowledgement by itself, where the agent sends
+//! one batch after one write to its journal. And it can only buffer a large message whole or drop the
+//! connection, where the agent must skip it and stay within 6 MiB.
 
 mod codec;
 mod connection;
