@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let name = if text.starts_with('{') { "fuzz.json" } else { "fuzz.toml" };
     let Ok(book) = Rulebook::from_sources(&Sources::from_text(name, text)) else { return };
     // A test may rightly ask for years of reminders.
-    if u64::from(book.footprint.words) <= MOST_WORDS && !text.contains("repeat") {
+    if book.footprint.words <= MOST_WORDS && !text.contains("repeat") {
         book.config.tests.iter().take(1).for_each(|test| drop(edgecep::rule_test::run(&book, test)));
     }
 });
