@@ -1,7 +1,7 @@
 //! Runs `cross` with an image that is built here, for a machine that reaches no image registry.
 
 use crate::board::root;
-use crate::tools::{command, put, run, sysroot, target_variable};
+use crate::tools::{command, put, run, rustc_version, sysroot, target_variable};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 const IMAGE: &str = "localhost/edgecep-cross";
@@ -33,7 +33,7 @@ pub fn build_and_test() -> anyhow::Result<()> {
             .arg(&archive)
             .arg(IMAGE))?;
     }
-    let sysroot = sysroot()?;
+    let (sysroot, version) = (sysroot()?, rustc_version()?);
     run(command("cargo").args(["fetch", "--locked"]))?;
     for arguments in
         [&["test", "-p", "edgecep-core", "--tests"][..], &["build", "-p", "edgecep", "--no-default-features"]]
@@ -43,8 +43,9 @@ pub fn build_and_test() -> anyhow::Result<()> {
         cross.env("CONTAINERS_CONF", folder.join("containers.conf")).env("CROSS_CONTAINER_ENGINE", "podman");
         cross.env(format!("{}_IMAGE", variable.replace("CARGO", "CROSS")), IMAGE).env("CARGO_NET_OFFLINE", "true");
         // Left to itself, cross has rustup fetch a toolchain, which can replace the one installed.
+        // It does not know one that rustup marks as the default, so this names it by its number.
         cross
-            .env("RUSTUP_TOOLCHAIN", sysroot.file_name().unwrap_or_default())
+            .env("RUSTUP_TOOLCHAIN", &version)
             .env("CROSS_CUSTOM_TOOLCHAIN", "1")
             .env("RUSTUP_DIST_SERVER", "file:///nonexistent");
         if !sysroot.join("lib/rustlib").join(TARGET).exists() {

@@ -32,6 +32,11 @@ pub fn sysroot() -> anyhow::Result<PathBuf> {
     Ok(String::from_utf8(command("rustc").args(["--print", "sysroot"]).output()?.stdout)?.trim().into())
 }
 
+pub fn rustc_version() -> anyhow::Result<String> {
+    let line = String::from_utf8(command("rustc").arg("-V").output()?.stdout)?;
+    Ok(line.split(' ').nth(1).context("rustc gives no version")?.into())
+}
+
 /// Cargo for a board. If the board's standard library is not installed, it is built from source.
 pub fn cargo_for(board: &Board, action: &str) -> anyhow::Result<Command> {
     let mut cargo = command(if board.firmware.is_some() { "cargo" } else { "cargo-zigbuild" });

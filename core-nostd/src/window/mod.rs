@@ -208,7 +208,7 @@ fn sample(value: f64) -> Number {
 // Its buffer should not be on the stack of a small board that has no median.
 #[inline(never)]
 fn median(ring: &mut [u64], count: i64, value: f64) -> Number {
-    ring[((count - 1) % ring.len() as i64) as usize] = value.to_bits();
+    ring[(count - 1).rem_euclid(ring.len() as i64) as usize] = value.to_bits();
     // Two values cannot outvote a spike.
     if count < ring.len().min(3) as i64 {
         return Number::NONE;
