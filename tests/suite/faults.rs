@@ -15,12 +15,27 @@ use edgecep_tests::simulation::World;
 const SYNC_INTERVAL: Micros = 2 * SECOND;
 const ALERT_SYNC: Micros = 100_000;
 
+const SITE: &str = r#"
+[sensors]
+"*" = { limit = 6 }
+a = { limit = 3 }
+[[rule]]
+name = "over-its-limit"
+when = "v > limit"
+[[rule]]
+name = "beside-another"
+when = "v - of('a', v) > 2"
+[[rule]]
+name = "two-alarms"
+when = "v > 1 and alarms('over-its-limit') >= 2"
+"#;
+
 static BOOK: LazyLock<Arc<Rulebook>> = LazyLock::new(|| {
     let settings =
         "sync_interval = '2s'\n[upstream]\noutbox_size = '64KiB'\n[limits]\nkeys = 4\nruns = 32\npoints = 64\n";
     // Reminders that fall due in an outage are rightly sent as one, unlike in an unbroken run.
     let rules = crate::properties::RULES.replace("repeat = \"4s\"", "");
-    book(&format!("{settings}{INPUT}time = 't'\n{rules}\n[[rule]]\nname = 'latest'\nwhen = 'n < 0'"))
+    book(&format!("{settings}{INPUT}time = 't'\n{rules}\n[[rule]]\nname = 'latest'\nwhen = 'n < 0'\n{SITE}"))
 });
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -121,6 +136,17 @@ fn check(seed: u64, sabotage: fn(&mut World)) -> Result<(), String> {
         return Ok(());
     }
     let mut unbroken = run(seed, Fault::None, |_| {})?;
+    // What one sensor's backlog does to another is dated when it is read, so only its course is compared.
+    let [course, unbroken_course] = [&mut alerts, &mut unbroken].map(|alerts| {
+        let across = alerts.extract_if(.., |alert| alert["rule"] == "beside-another" || alert["rule"] == "two-alarms");
+        let mut course: Vec<_> =
+            across.map(|alert| ["rule", "key", "kind"].map(|name| alert[name].to_string())).collect();
+        course.sort_by(|a, b| a[..2].cmp(&b[..2]));
+        course
+    });
+    if course != unbroken_course {
+        return Err(format!("{fault:?} changed the alerts across sensors:\n{course:?}\n{unbroken_course:?}"));
+    }
     // An outage may change how the alerts of different sensors interleave, and nothing else.
     [&mut alerts, &mut unbroken].into_iter().for_each(|alerts| alerts.sort_by_key(|alert| alert["key"].to_string()));
     if alerts == unbroken {
