@@ -1,11 +1,14 @@
-//! The engine takes the memory that `check` prints, and after that none.
+//! The engine takes the memory that `check` prints, and after that none. Nor does decoding a message take any.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use edgecep_core::{Alert, Engine, Evidence, Loss, Reading, SetupError, Sink, Timestamp, Value};
-use edgecep_tests::{INPUT, START_MS, book};
+use edgecep::decode::{Batch, Decoder, Message};
+use edgecep_core::{Alert, Engine, Evidence, Loss, Reading, SetupError, Sink, Timestamp, Value, WireReading};
+use edgecep_tests::{INPUT, START_MS, book, json};
 use embassy_time::Instant;
+
+use crate::payloads::{self, ARRIVAL};
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
@@ -83,4 +86,54 @@ fn nothing_is_allocated_even_with_every_pool_full() {
     engine.snapshot(|_| {});
     assert_eq!(ALLOCATIONS.get(), before);
     assert!(tally.exhibits > 1000 && tally.losses > 1000);
+}
+
+/// Decodes messages until the buffers have their size, and then again. Returns how many readings they give.
+fn decode_without_allocating(inputs: &str, fields: &[&str], messages: &[(String, Vec<u8>)]) -> usize {
+    let book = book(&format!("{inputs}\n[[rule]]\nname = 'r'\nsilent_for = '1h'\ninclude = {}", json!(fields)));
+    let (mut decoder, mut batch, mut readings) = (Decoder::new(&book), Batch::default(), 0);
+    for round in 0..10 {
+        // A birth message is stored, so it comes only once.
+        for (topic, payload) in messages.iter().filter(|(topic, _)| round == 0 || !topic.contains("BIRTH")) {
+            let (before, message) = (ALLOCATIONS.get(), Message { topic, payload, retained: false });
+            batch.clear();
+            assert_eq!(decoder.decode(message, Timestamp(ARRIVAL.0 + round * 60_000_000), &mut batch).problem, None);
+            assert!(round < 5 || ALLOCATIONS.get() == before, "{topic} allocates");
+            readings += if round == 0 { batch.items.len() } else { 0 };
+        }
+    }
+    readings
+}
+
+#[test]
+fn no_real_message_is_decoded_with_an_allocation() {
+    for (source, cases) in payloads::by_source() {
+        let fields = cases.iter().flat_map(|(.., case)| case["readings"].as_object().unwrap().keys());
+        let fields: Vec<_> = fields.map(String::as_str).collect();
+        let messages: Vec<_> = cases.iter().map(|(topic, payload, _)| (topic.clone(), payload.clone())).collect();
+        let readings = decode_without_allocating(&payloads::inputs(&source), &fields, &messages);
+        assert!(readings > 0 || fields.is_empty(), "{source}");
+    }
+}
+
+#[test]
+fn nor_are_escapes_aliases_numeric_keys_or_long_lists() {
+    let list = |record: fn(usize) -> String| format!("[{}]", (0..300).rev().map(record).collect::<Vec<_>>().join(","));
+    let fields = [("id", Value::Number(7.0)), ("t", Value::Number(4.5))].into_iter().collect();
+    let cases: [(&str, Vec<u8>, usize); 6] = [
+        ("key = 'id'\n[sensors.a]\naliases = ['b/1']", br#"{"id":"b\/1","\u00b0":nan,"t":1}"#.into(), 1),
+        ("time = 'at'", list(|n| format!(r#"{{"at":{n},"t":{n}}}"#)).into(), 300),
+        ("tags = { name = 'n', value = 'v' }", list(|n| format!(r#"{{"n":"f{n}","v":{n}}}"#)).into(), 1),
+        ("format = 'senml'", list(|n| format!(r#"{{"bn":"a\/{n}","n":"t","vs":"\u00e9","t":-{n}}}"#)).into(), 300),
+        ("format = 'influx'", b"a\\ b,c\\,d=e\\=f t=\"\\\"\",u=1i 1\nc t=2".into(), 2),
+        (
+            "format = 'postcard'\nkey = 'id'",
+            postcard::to_stdvec(&WireReading { key: "n1", stamp: None, fields }).unwrap(),
+            1,
+        ),
+    ];
+    for (settings, payload, readings) in cases {
+        let input = format!("[[input]]\ntopic = 'x'\n{settings}");
+        assert_eq!(decode_without_allocating(&input, &["t"], &[("x".into(), payload)]), readings, "{settings}");
+    }
 }

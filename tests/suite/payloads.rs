@@ -6,11 +6,14 @@ use edgecep::decode::{Batch, Decoder, Message};
 use edgecep_core::{Timestamp, Value, WireReading};
 use edgecep_tests::{Json, book, json, path};
 
-const ARRIVAL: Timestamp = Timestamp(1_741_772_100_000_000);
+pub const ARRIVAL: Timestamp = Timestamp(1_741_772_100_000_000);
 /// A vendor's binary format, and a shape that was never confirmed.
 const UNSUPPORTED: [&str; 2] = ["ruuvi-gateway", "teltonika-modbus"];
 
-pub fn messages() -> Vec<(String, Vec<u8>, Json)> {
+/// A topic, a payload, and what is expected of it.
+type Case = (String, Vec<u8>, Json);
+
+pub fn messages() -> Vec<Case> {
     let read = |line| {
         let case: Json = serde_json::from_str(line).unwrap();
         let text = case["payload"].as_str().unwrap();
@@ -23,7 +26,17 @@ pub fn messages() -> Vec<(String, Vec<u8>, Json)> {
     std::fs::read_to_string(path("tests/data/payloads.jsonl")).unwrap().lines().map(read).collect()
 }
 
-fn inputs(source: &str) -> String {
+pub fn by_source() -> BTreeMap<String, Vec<Case>> {
+    let mut by_source: BTreeMap<String, Vec<_>> = BTreeMap::new();
+    for message in messages() {
+        by_source.entry(message.2["source"].as_str().unwrap().into()).or_default().push(message);
+    }
+    by_source.retain(|source, _| !UNSUPPORTED.contains(&source.as_str()));
+    assert_eq!(by_source.values().map(Vec::len).sum::<usize>(), 45);
+    by_source
+}
+
+pub fn inputs(source: &str) -> String {
     let preset = |name: &str| {
         std::fs::read_to_string(path(&format!("configs/devices/{name}.toml")))
             .unwrap()
@@ -96,13 +109,7 @@ fn expected_number(value: &Json) -> f64 {
 
 #[test]
 fn each_message_gives_its_readings() {
-    let mut by_source: BTreeMap<String, Vec<_>> = BTreeMap::new();
-    messages()
-        .into_iter()
-        .for_each(|message| by_source.entry(message.2["source"].as_str().unwrap().into()).or_default().push(message));
-    by_source.retain(|source, _| !UNSUPPORTED.contains(&source.as_str()));
-    assert_eq!(by_source.values().map(Vec::len).sum::<usize>(), 45);
-    for (source, messages) in by_source {
+    for (source, messages) in by_source() {
         let named =
             messages.iter().flat_map(|(.., case)| case["readings"].as_object().unwrap().keys().map(String::as_str));
         // Fields that a trap would put a wrong value in.

@@ -52,7 +52,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             .map_err(|_| UsageError::new(format!("`{text}` is not a time such as \"2025-03-12 14:03\"")))
     };
     let at = at.map(read_time).transpose()?;
-    let sensor = sensor.as_deref().map(|key| book.config.sensors.resolve(key).0);
+    let sensor = sensor.as_deref().map(|key| book.config.sensors.key_of(key));
 
     let recording = playback.open(true)?;
     let (survey, summary) = playback.play(recording.try_clone()?, &book, |_| Survey::new(&book, rule, sensor, at))?;

@@ -11,7 +11,7 @@ use crate::config::broker::DEFAULT_URL;
 use crate::diagnostic::UsageError;
 use crate::discover::{self, Traffic};
 use crate::replay::{self, Lines, Summary};
-use crate::units::{self, Length};
+use crate::units::{self, Length, counted};
 use crate::{clock, mqtt};
 
 #[derive(clap::Args)]
@@ -73,7 +73,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     }
     let found = discover::study(&gather(&arguments)?)?;
     if found.inputs.is_empty() {
-        bail!("no readings were found{found}\nListen for longer with --for, or name the topics with --topic");
+        let messages = counted(found.messages, "message");
+        bail!(
+            "no readings were found in {messages}\n{found}Listen for longer with --for, or name the topics with --topic"
+        );
     }
     let url = if listening::is_url(&arguments.source) { &arguments.source } else { DEFAULT_URL };
     let text = discover::configuration(&arguments.listening.section(url), &found);

@@ -191,7 +191,7 @@ impl Lowering<'_, '_> {
     }
 
     fn of(&mut self, key: &Syntax, field: &Syntax, call: &Syntax, need: Need) -> Result<Expr, Mistake> {
-        let (name, field) = (self.builder.config.sensors.resolve(text(key)?).0, self.field_name(field)?);
+        let (name, field) = (self.builder.config.sensors.key_of(text(key)?), self.field_name(field)?);
         if name.is_empty() || is_glob(name) || name.contains(OWN_KEY) {
             return Err(Mistake::new(&key.at, "expected the key of one sensor"));
         }

@@ -37,7 +37,7 @@ pub fn compile(mut builder: RuleBuilder<'_>) -> Result<(core::Rule, RuleInfo), D
     };
 
     let config = builder.config;
-    let mut keys: Vec<&str> = rule.keys.iter().map(|key| config.sensors.resolve(key).0).collect();
+    let mut keys: Vec<&str> = rule.keys.iter().map(|key| config.sensors.key_of(key)).collect();
     let has_trigger = |builder: &RuleBuilder<'_>, from| {
         builder.uses().any(|(_, origin, role)| role == Role::Trigger && origin == from)
     };
@@ -89,7 +89,7 @@ pub fn compile(mut builder: RuleBuilder<'_>) -> Result<(core::Rule, RuleInfo), D
 fn expected_keys(builder: &mut RuleBuilder<'_>, expect: &[Located<String>]) -> Result<core::Span, Diagnostic> {
     let (config, globs) = (builder.config, &builder.rule.keys);
     for (index, key) in expect.iter().enumerate() {
-        let name = config.sensors.resolve(key).0;
+        let name = config.sensors.key_of(key);
         if is_glob(name) || name.is_empty() {
             return Err(key
                 .span
@@ -100,12 +100,12 @@ fn expected_keys(builder: &mut RuleBuilder<'_>, expect: &[Located<String>]) -> R
                 .error("there is no room for this key")
                 .help("raise `keys` or `key_bytes` under [limits]"));
         } else if !globs.is_empty()
-            && !globs.iter().any(|glob| edgecep_core::glob::matches(config.sensors.resolve(glob).0, name))
+            && !globs.iter().any(|glob| edgecep_core::glob::matches(config.sensors.key_of(glob), name))
         {
             return Err(key.span.error("this key is expected, but the rule's `keys` leave it out"));
         }
     }
-    Ok(builder.out.add_names(expect.iter().map(|key| config.sensors.resolve(key).0)))
+    Ok(builder.out.add_names(expect.iter().map(|key| config.sensors.key_of(key))))
 }
 
 /// The set of the core's inputs that the rule sees.

@@ -76,13 +76,18 @@ impl Sensors {
         Ok(())
     }
 
-    /// The key that a device's name stands for, and which of that key's devices it is: 0 for the key itself.
+    /// For another name of a sensor: its key, and which of its devices that is, counted from 1.
     #[inline]
-    pub fn resolve<'a>(&'a self, name: &'a str) -> (&'a str, usize) {
+    pub fn known_as(&self, alias: &str) -> Option<(&str, usize)> {
         if self.aliases.is_empty() {
-            return (name, 0);
+            return None;
         }
-        self.aliases.get(name).map_or((name, 0), |(key, place)| (key, *place))
+        self.aliases.get(alias).map(|(key, place)| (key.as_str(), *place))
+    }
+
+    /// The key that a name stands for.
+    pub fn key_of<'a>(&'a self, name: &'a str) -> &'a str {
+        self.known_as(name).map_or(name, |(key, _)| key)
     }
 
     /// The most devices that make up one sensor.

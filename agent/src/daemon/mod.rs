@@ -249,7 +249,7 @@ impl Daemon {
             Ask::Status { with_sensors: false } => {}
             Ask::Shelve { rule, key, length, reason } => {
                 let config = &self.station.book().config;
-                let key = config.sensors.resolve(&key).0.to_owned();
+                let key = config.sensors.key_of(&key).to_owned();
                 if length == 0
                     && !self
                         .station

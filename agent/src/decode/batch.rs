@@ -51,6 +51,8 @@ pub struct Batch {
     pub items: Vec<Item>,
     pub keys: String,
     pub values: Vec<u8>,
+    /// While a message is tidied: the tags that each of its readings has.
+    tags: foldhash::HashSet<(usize, NonZeroU32)>,
 }
 
 #[inline(always)]
@@ -96,37 +98,35 @@ impl Batch {
         })
     }
 
-    /// Sorts the readings from `first` on. Those of one time keep their order.
-    pub fn sort_by_time(&mut self, first: usize) {
-        self.items[first..].sort_by_key(|item| item.stamp);
+    /// Readings of one time keep their order.
+    pub fn sort_by_time(&mut self) {
+        self.items.sort_by_key(|item| item.stamp);
     }
 
     /// Puts one message's readings, from `first` on, in time order. Tags that one sensor sent for
     /// one time become one reading, so that no rule sees half of an update.
     pub fn tidy(&mut self, first: usize) {
-        if self.items[first..].iter().all(|item| item.tag.is_none()) {
-            return self.sort_by_time(first);
+        let Batch { items, keys, values, tags } = self;
+        let group = |item: &Item| (item.stamp, item.tag.map(|_| &keys[item.key.range()]));
+        // A stable sort would allocate. Keys lie in the order of their items, which settles ties.
+        items[first..].sort_unstable_by_key(|item| (group(item), item.key.0));
+        if items[first..].iter().all(|item| item.tag.is_none()) {
+            return;
         }
-        let (keys, items) = (&self.keys, &mut self.items[first..]);
-        items.sort_by_key(|item| (item.stamp, &keys[item.key.range()]));
-        let mut tags = foldhash::HashSet::default();
-        for mut item in self.items.split_off(first) {
-            let start = self.values.len();
-            self.values.extend_from_within(item.values.range());
-            item.values = Place::new(start..self.values.len());
-            match self.items[first..].last_mut() {
-                Some(last)
-                    if (last.stamp, &keys[last.key.range()]) == (item.stamp, &keys[item.key.range()])
-                        && tags.insert(item.tag) =>
-                {
-                    last.values.1 = item.values.1;
-                }
-                _ => {
-                    tags.clear();
-                    tags.insert(item.tag);
-                    self.items.push(item);
-                }
+        tags.clear();
+        let mut end = first;
+        for index in first..items.len() {
+            let (item, start) = (items[index], values.len());
+            values.extend_from_within(item.values.range());
+            let mut is_new_to = |reading: usize| item.tag.is_some_and(|tag| tags.insert((reading, tag)));
+            if end > first && group(&items[end - 1]) == group(&item) && is_new_to(end - 1) {
+                items[end - 1].values.1 = values.len() as u32;
+            } else {
+                is_new_to(end);
+                items[end] = Item { values: Place::new(start..values.len()), ..item };
+                end += 1;
             }
         }
+        items.truncate(end);
     }
 }

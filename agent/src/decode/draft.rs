@@ -3,13 +3,14 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::ops::Range;
 
-use edgecep_core::{FieldId, Micros, Timestamp, Value};
+use edgecep_core::{FieldId, Timestamp, Value};
 use xxhash_rust::xxh64::xxh64;
 
 use super::batch::{self, Batch, Item, Place};
 use super::plan::{Path, Plan, Target};
+use super::repeats::Repeats;
 use super::stamp;
-use super::{Collector, FieldSurvey, Interest, Problem, Raw};
+use super::{Collector, FieldSurvey, Interest, Problem, Raw, Spelling};
 use crate::compile::{Rulebook, Words};
 use crate::config::input::Cleaning;
 use crate::units::excerpt;
@@ -17,7 +18,6 @@ use crate::units::excerpt;
 /// The most readings in one message.
 pub const MAX_RECORDS: usize = 10_000;
 const MAX_TAG_BYTES: usize = 1024;
-const REPEAT_SLOTS: usize = 256;
 
 /// A reading so far. Its text is cut just past each limit, which is enough for the engine to refuse it.
 #[derive(Default)]
@@ -25,10 +25,10 @@ struct Draft {
     values: Vec<u8>,
     text: String,
     key_parts: Vec<Range<usize>>,
-    /// The key that the format gives, and the name of a tag.
+    /// The key that the format gives.
     own_key: Range<usize>,
-    tag_name: Range<usize>,
-    tag_value: Range<usize>,
+    tag_name: String,
+    tag_value: String,
     tag: Option<NonZeroU32>,
     is_bad_quality: bool,
     stamp: Option<Timestamp>,
@@ -43,7 +43,9 @@ impl Draft {
         self.text.clear();
         self.key_parts.clear();
         self.key_parts.resize(key_parts, 0..0);
-        (self.own_key, self.tag_name, self.tag_value, self.tag) = (0..0, 0..0, 0..0, None);
+        self.tag_name.clear();
+        self.tag_value.clear();
+        (self.own_key, self.tag) = (0..0, None);
         (self.is_bad_quality, self.stamp, self.unique, self.has_value) = (false, None, None, false);
     }
 
@@ -75,8 +77,7 @@ pub struct Workspace {
     envelope: Draft,
     pub survey: FieldSurvey,
     settings: Vec<(FieldId, String)>,
-    /// By a hash of the key: a hash of its last reading, and when that came.
-    repeats: Vec<(u64, Micros)>,
+    repeats: Repeats,
 }
 
 impl Workspace {
@@ -86,14 +87,12 @@ impl Workspace {
             .fields_from(crate::compile::FieldOrigin::Setting)
             .map(|(field, name)| (field, name.into()))
             .collect();
-        let repeats =
-            vec![(0, 0); if book.config.inputs.iter().any(|input| input.drop_repeats > 0) { REPEAT_SLOTS } else { 0 }];
         Workspace {
             draft: Draft::default(),
             envelope: Draft::default(),
             survey: FieldSurvey::new(book),
             settings,
-            repeats,
+            repeats: Repeats::default(),
         }
     }
 }
@@ -219,19 +218,20 @@ impl<'a> Drafting<'a> {
 
     #[inline(never)]
     fn take_other(&mut self, target: &Target, raw: Raw<'_>) {
-        let (Some(text), draft) = (raw.spelling(), &mut self.workspace.draft) else {
+        let mut scratch = Spelling::new();
+        let (Some(text), draft) = (raw.spelling(&mut scratch), &mut self.workspace.draft) else {
             self.workspace.draft.is_bad_quality |= matches!(target, Target::TagQuality);
             return;
         };
         match target {
-            Target::KeyPart(part) => self.keep_key_part(*part, &text),
-            Target::Time => match self.plan.stamps.read(&text, self.near) {
+            Target::KeyPart(part) => self.keep_key_part(*part, text),
+            Target::Time => match self.plan.stamps.read(text, self.near) {
                 Ok(stamp) => draft.stamp = Some(stamp),
-                Err(error) => self.problem = Some(Problem::Stamp(error, excerpt(&text))),
+                Err(error) => self.problem = Some(Problem::Stamp(error, excerpt(text))),
             },
             Target::Unique => draft.unique = NonZeroU64::new(xxh64(text.as_bytes(), 0)),
-            Target::TagName => draft.tag_name = draft.keep(&text, MAX_TAG_BYTES),
-            Target::TagValue => draft.tag_value = draft.keep(&text, MAX_TAG_BYTES),
+            Target::TagName => cut(text, MAX_TAG_BYTES).clone_into(&mut draft.tag_name),
+            Target::TagValue => cut(text, MAX_TAG_BYTES).clone_into(&mut draft.tag_value),
             Target::TagQuality => draft.is_bad_quality = !is_good_quality(raw),
             Target::Field { .. } => {}
         }
@@ -266,15 +266,15 @@ impl<'a> Drafting<'a> {
 
     #[inline(never)]
     fn resolve_tag(&mut self) {
-        let draft = &self.workspace.draft;
-        let (name, value) =
-            (draft.text[draft.tag_name.clone()].to_owned(), draft.text[draft.tag_value.clone()].to_owned());
-        if draft.is_bad_quality || name.is_empty() {
+        let draft = &mut self.workspace.draft;
+        if draft.is_bad_quality || draft.tag_name.is_empty() {
             return;
         }
+        let (name, value) = (std::mem::take(&mut draft.tag_name), std::mem::take(&mut draft.tag_value));
         let split = self.plan.input.tags.as_ref().and_then(|tags| name.rsplit_once(tags.split.as_deref()?));
         split.iter().for_each(|(sensor, _)| self.own_key(sensor));
         self.tag(split.map_or(&name, |(_, field)| field), Raw::Text(&value));
+        (self.workspace.draft.tag_name, self.workspace.draft.tag_value) = (name, value);
     }
 
     #[inline(always)]
@@ -305,17 +305,15 @@ impl<'a> Drafting<'a> {
             self.problem = Some(Problem::NoKey);
             return;
         }
-        let sensors = &self.book.config.sensors;
-        let (key, device) = sensors.resolve(&keys[start..]);
-        let alias_of = (device > 0).then(|| key.to_owned());
-        if self.plan.input.drop_repeats > 0
-            && is_repeat(&mut self.workspace.repeats, &keys[start..], draft, self.near.0, self.plan.input.drop_repeats)
-        {
+        let (interval, tag) = (self.plan.input.drop_repeats, draft.tag.map_or(0, NonZeroU32::get));
+        if interval > 0 && self.workspace.repeats.has(&keys[start..], tag, &draft.values, self.near, interval) {
             return keys.truncate(start);
         }
-        if let Some(key) = alias_of {
-            keys.replace_range(start.., &key);
-        }
+        let sensors = &self.book.config.sensors;
+        let device = sensors.known_as(&keys[start..]).map_or(0, |(key, device)| {
+            keys.replace_range(start.., key);
+            device
+        });
         let first_value = self.batch.values.len();
         self.batch.values.extend_from_slice(&draft.values);
         for (field, name) in &self.workspace.settings {
@@ -331,18 +329,6 @@ impl<'a> Drafting<'a> {
             tag: draft.tag,
         });
     }
-}
-
-/// Whether a reading says just what its key's last one did, and comes soon after that.
-#[inline(never)]
-fn is_repeat(table: &mut [(u64, Micros)], key: &str, draft: &Draft, now: Micros, interval: Micros) -> bool {
-    let key_hash = xxh64(key.as_bytes(), draft.tag.map_or(0, |tag| tag.get().into()));
-    let (last, content) = (&mut table[key_hash as usize % REPEAT_SLOTS], xxh64(&draft.values, key_hash));
-    let repeats = last.0 == content && now.abs_diff(last.1) < interval as u64;
-    if !repeats {
-        *last = (content, now);
-    }
-    repeats
 }
 
 /// True, a word such as `good`, 1, or the 192 and up of OPC DA.

@@ -1,16 +1,21 @@
 //! InfluxDB line protocol. Each line is a reading; by default its measurement and tags are the sensor.
 
-use std::borrow::Cow;
-
 use super::{Collector, Raw, stamp};
 use crate::units::excerpt;
 
+#[derive(Default)]
+pub struct Scratch {
+    series: String,
+    name: String,
+    value: String,
+}
+
 /// A bad line costs only itself. The first is reported.
-pub fn read(payload: &str, collector: &mut impl Collector) -> Result<Option<String>, String> {
+pub fn read(payload: &str, scratch: &mut Scratch, collector: &mut impl Collector) -> Result<Option<String>, String> {
     let mut first_fault = None;
     for line in payload.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
         collector.begin_record()?;
-        match read_line(line, collector) {
+        match read_line(line, scratch, collector) {
             Some(()) => collector.end_record(),
             None => _ = first_fault.get_or_insert_with(|| format!("invalid line protocol: `{}`", excerpt(line))),
         }
@@ -18,35 +23,20 @@ pub fn read(payload: &str, collector: &mut impl Collector) -> Result<Option<Stri
     Ok(first_fault)
 }
 
-fn read_line(mut rest: &str, collector: &mut impl Collector) -> Option<()> {
-    let measurement = take_until(&mut rest, b", ");
-    collector.label("measurement", &measurement);
-    let mut series = measurement.into_owned();
+fn read_line(mut rest: &str, scratch: &mut Scratch, collector: &mut impl Collector) -> Option<()> {
+    let Scratch { series, name, value } = scratch;
+    take_until(&mut rest, b", ", value).clone_into(series);
+    collector.label("measurement", series);
     while let Some(after) = rest.strip_prefix(',') {
         rest = after;
-        let name = take_name(&mut rest)?;
-        let value = take_until(&mut rest, b", ");
-        collector.label(&name, &value);
-        series.extend(["/", &value]);
+        let (name, value) = (take_name(&mut rest, name)?, take_until(&mut rest, b", ", value));
+        collector.label(name, value);
+        series.extend(["/", value]);
     }
-    collector.own_key(&series);
+    collector.own_key(series);
     rest = rest.strip_prefix(' ')?.trim_start();
     loop {
-        let name = take_name(&mut rest)?;
-        if let Some(quoted) = rest.strip_prefix('"') {
-            rest = quoted;
-            collector.field(&name, Raw::Text(&take_until(&mut rest, b"\"")));
-            rest = rest.strip_prefix('"')?;
-        } else {
-            collector.field(
-                &name,
-                match &*take_until(&mut rest, b", ") {
-                    "t" | "T" | "true" | "True" | "TRUE" => Raw::Bool(true),
-                    "f" | "F" | "false" | "False" | "FALSE" => Raw::Bool(false),
-                    number => Raw::Number(fast_float2::parse(number.trim_end_matches(['i', 'u'])).ok()?),
-                },
-            );
-        }
+        collector.field(take_name(&mut rest, name)?, take_value(&mut rest, value)?);
         let Some(after) = rest.strip_prefix(',') else { break };
         rest = after;
     }
@@ -56,15 +46,30 @@ fn read_line(mut rest: &str, collector: &mut impl Collector) -> Option<()> {
     Some(())
 }
 
-fn take_name<'a>(rest: &mut &'a str) -> Option<Cow<'a, str>> {
-    let name = take_until(rest, b"=, ");
+fn take_name<'a: 's, 's>(rest: &mut &'a str, scratch: &'s mut String) -> Option<&'s str> {
+    let name = take_until(rest, b"=, ", scratch);
     *rest = rest.strip_prefix('=')?;
     Some(name)
 }
 
+fn take_value<'a: 's, 's>(rest: &mut &'a str, scratch: &'s mut String) -> Option<Raw<'s>> {
+    if let Some(quoted) = rest.strip_prefix('"') {
+        *rest = quoted;
+        let text = take_until(rest, b"\"", scratch);
+        *rest = rest.strip_prefix('"')?;
+        return Some(Raw::Text(text));
+    }
+    Some(match take_until(rest, b", ", scratch) {
+        "t" | "T" | "true" | "True" | "TRUE" => Raw::Bool(true),
+        "f" | "F" | "false" | "False" | "FALSE" => Raw::Bool(false),
+        number => Raw::Number(fast_float2::parse(number.trim_end_matches(['i', 'u'])).ok()?),
+    })
+}
+
 /// Takes text up to one of `ends` that no backslash escapes.
-fn take_until<'a>(rest: &mut &'a str, ends: &[u8]) -> Cow<'a, str> {
-    let (text, mut unescaped, mut copied, mut at) = (*rest, String::new(), 0, 0);
+fn take_until<'a: 's, 's>(rest: &mut &'a str, ends: &[u8], unescaped: &'s mut String) -> &'s str {
+    let (text, mut copied, mut at) = (*rest, 0, 0);
+    unescaped.clear();
     while let Some(byte) = text.as_bytes().get(at).filter(|byte| !ends.contains(byte)) {
         if *byte == b'\\' && text.as_bytes().get(at + 1).is_some_and(|next| b",= \"\\".contains(next)) {
             unescaped.push_str(&text[copied..at]);
@@ -73,5 +78,9 @@ fn take_until<'a>(rest: &mut &'a str, ends: &[u8]) -> Cow<'a, str> {
         at += 1;
     }
     *rest = &text[at..];
-    if copied == 0 { text[..at].into() } else { (unescaped + &text[copied..at]).into() }
+    if copied == 0 {
+        return &text[..at];
+    }
+    unescaped.push_str(&text[copied..at]);
+    unescaped
 }

@@ -18,11 +18,38 @@ impl From<JiterError> for Failure {
     }
 }
 
-impl From<Failure> for String {
-    fn from(failure: Failure) -> String {
-        match failure {
-            Failure::Syntax(error) => format!("invalid JSON: {} at byte {}", error.error_type, error.index),
+impl Failure {
+    pub fn describe(self, format: &str) -> String {
+        match self {
+            Failure::Syntax(error) => format!("invalid {format}: {} at byte {}", error.error_type, error.index),
             Failure::Refused(reason) => reason,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Parser {
+    /// Where strings with escapes are spelt out.
+    tape: Vec<u8>,
+    mended: String,
+}
+
+impl Parser {
+    /// Has `read` go through a payload. If that fails on a bare `nan`, it is given a mended one, and told so.
+    pub fn parse(
+        &mut self,
+        payload: &str,
+        mut read: impl for<'p> FnMut(&mut Jiter<'p>, &'p str, bool) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let mut attempt = |text: &str, is_retry| {
+            let mut jiter = Jiter::with_tape(text.as_bytes(), std::mem::take(&mut self.tape));
+            let result = read(&mut jiter, text, is_retry);
+            self.tape = jiter.into_tape();
+            result
+        };
+        match attempt(payload, false) {
+            Err(_) if mend_bare_words(payload, &mut self.mended) => attempt(&self.mended, true),
+            result => result,
         }
     }
 }
@@ -33,8 +60,13 @@ pub fn trimmed(payload: &str) -> &str {
 }
 
 /// `path` is scratch space. After a failure, the collector may have been given part of the payload.
-pub fn read(payload: &str, path: &mut String, collector: &mut impl Collector) -> Result<(), Failure> {
-    let mut walk = Walk { jiter: Jiter::new(payload.as_bytes()), payload, path, collector, records: None };
+pub fn read<'p>(
+    jiter: &mut Jiter<'p>,
+    payload: &'p str,
+    path: &mut String,
+    collector: &mut impl Collector,
+) -> Result<(), Failure> {
+    let mut walk = Walk { jiter, payload, path, collector, records: None };
     walk.path.clear();
     match payload.as_bytes() {
         [b'[', rest @ ..] if rest.trim_ascii_start().starts_with(b"{") => walk.records()?,
@@ -44,7 +76,8 @@ pub fn read(payload: &str, path: &mut String, collector: &mut impl Collector) ->
             walk.jiter.finish()?;
             // Records come last, since they inherit what the rest of the message says.
             let Some(records) = walk.records.take() else { return Ok(()) };
-            (walk.payload, walk.jiter) = (records, Jiter::new(records.as_bytes()));
+            let tape = std::mem::replace(walk.jiter, Jiter::new(&[])).into_tape();
+            (walk.payload, *walk.jiter) = (records, Jiter::with_tape(records.as_bytes(), tape));
             walk.records()?;
         }
         [b'"', .., b'"'] => walk.collector.bare(Raw::Text(walk.jiter.next_str()?)),
@@ -56,9 +89,10 @@ pub fn read(payload: &str, path: &mut String, collector: &mut impl Collector) ->
     Ok(walk.jiter.finish()?)
 }
 
-/// The payload with `null` for each bare `nan` or `inf`, if it has any.
-pub fn without_bare_words(payload: &str) -> Option<String> {
-    let (mut mended, mut copied, mut at, bytes) = (String::new(), 0, 0, payload.as_bytes());
+/// Copies the payload with `null` for each bare `nan` or `inf`. Returns whether it has any.
+pub fn mend_bare_words(payload: &str, mended: &mut String) -> bool {
+    let (mut copied, mut at, bytes) = (0, 0, payload.as_bytes());
+    mended.clear();
     while at < bytes.len() {
         let word = bytes[at..].iter().take_while(|byte| byte.is_ascii_alphabetic() || **byte == b'-').count();
         if bytes[at] == b'"' {
@@ -76,11 +110,12 @@ pub fn without_bare_words(payload: &str) -> Option<String> {
         }
         at += word.max(1);
     }
-    (copied > 0).then(|| mended + &payload[copied..])
+    mended.push_str(&payload[copied..]);
+    copied > 0
 }
 
 struct Walk<'a, 'p, C> {
-    jiter: Jiter<'p>,
+    jiter: &'a mut Jiter<'p>,
     payload: &'p str,
     path: &'a mut String,
     collector: &'a mut C,

@@ -2,9 +2,11 @@
 
 mod batch;
 mod draft;
+mod format;
 mod influx;
 pub mod json;
 mod plan;
+mod repeats;
 mod senml;
 mod sparkplug;
 pub mod stamp;
@@ -19,13 +21,13 @@ use edgecep_core::Timestamp;
 
 pub use self::batch::{Batch, Decoded, pack};
 pub use self::draft::{Drafting, Workspace};
+pub use self::format::{Collector, FormatState, Interest};
 pub use self::plan::{Path, Plan, Target};
 pub use self::sparkplug::{Birth, Births};
 use self::stamp::StampError;
 pub use self::survey::FieldSurvey;
-pub use self::value::{Raw, classify};
+pub use self::value::{Raw, Spelling, classify};
 use crate::compile::Rulebook;
-use crate::config::input::Format;
 use crate::units::Size;
 
 #[derive(Clone, Copy, Debug)]
@@ -33,33 +35,6 @@ pub struct Message<'a> {
     pub topic: &'a str,
     pub payload: &'a [u8],
     pub retained: bool,
-}
-
-/// What a format hands its findings to.
-pub trait Collector {
-    /// What to do with an object or array.
-    fn interest(&self, path: &str) -> Interest;
-    fn field(&mut self, path: &str, raw: Raw<'_>);
-    /// A value that is the whole payload.
-    fn bare(&mut self, raw: Raw<'_>);
-    /// The one field of a record. Those of one sensor and time are one reading.
-    fn tag(&mut self, name: &str, raw: Raw<'_>);
-    /// A field that says which reading this is, and measures nothing.
-    fn label(&mut self, name: &str, text: &str);
-    /// The sensor, by the format's own account.
-    fn own_key(&mut self, key: &str);
-    fn stamp(&mut self, stamp: Timestamp);
-    /// Begins one of several readings, which inherits what came before the first.
-    fn begin_record(&mut self) -> Result<(), String>;
-    fn end_record(&mut self);
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Interest {
-    Skip,
-    Descend,
-    /// It is an array of readings.
-    Records,
 }
 
 /// What is wrong with a message.
@@ -88,47 +63,6 @@ impl std::fmt::Display for Problem {
                 write!(f, "`{text}` could be day-first or month-first: set the input's `date_order`")
             }
         }
-    }
-}
-
-/// What a format needs to remember or borrow from one message to the next.
-#[derive(Default)]
-pub struct FormatState {
-    pub births: Births,
-    /// Births that have been learnt, and not yet stored.
-    pub learnt: Vec<Birth>,
-    path: String,
-}
-
-impl FormatState {
-    /// Reads a payload. `restart` undoes what the collector has been given. Returns a fault that cost
-    /// only part of the message, if there was one.
-    pub fn read<C: Collector>(
-        &mut self,
-        format: Format,
-        message: Message<'_>,
-        arrival: Timestamp,
-        collector: &mut C,
-        restart: impl Fn(&mut C),
-    ) -> Result<Option<String>, String> {
-        let text = || str::from_utf8(message.payload).map(json::trimmed).map_err(|_| "it is not UTF-8 text");
-        match format {
-            Format::Json => {
-                let text = text()?;
-                json::read(text, &mut self.path, collector).or_else(|failure| {
-                    let mended = json::without_bare_words(text).ok_or(failure)?;
-                    restart(collector);
-                    json::read(&mended, &mut self.path, collector)
-                })?;
-            }
-            Format::Senml => senml::read(text()?, arrival, collector)?,
-            Format::Influx => return influx::read(text()?, collector),
-            Format::Sparkplug => {
-                return sparkplug::read(message.topic, message.payload, &mut self.births, &mut self.learnt, collector);
-            }
-            Format::Postcard => wire::read(message.payload, collector)?,
-        }
-        Ok(None)
     }
 }
 

@@ -1,12 +1,14 @@
 //! Sparkplug B. The sensor is `group/node/device`, and each metric a field.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 
+use bytes::{Bytes, BytesMut};
 use edgecep_core::Timestamp;
-use prost::Message;
+use prost::Message as _;
 use serde::{Deserialize, Serialize};
 
-use super::{Collector, Raw};
+use super::{Collector, Message, Raw};
 
 /// The most metrics whose names and types are remembered, over all devices.
 const MAX_METRICS: usize = 100_000;
@@ -17,7 +19,7 @@ const INT16: u32 = 2;
 const INT32: u32 = 3;
 const INT64: u32 = 4;
 
-#[derive(Message)]
+#[derive(prost::Message)]
 struct Payload {
     #[prost(uint64, optional, tag = "1")]
     timestamp: Option<u64>,
@@ -25,10 +27,11 @@ struct Payload {
     metrics: Vec<Metric>,
 }
 
-#[derive(Message)]
+/// Its text is kept as bytes, which prost slices from the payload instead of copying them.
+#[derive(prost::Message)]
 struct Metric {
-    #[prost(string, optional, tag = "1")]
-    name: Option<String>,
+    #[prost(bytes = "bytes", optional, tag = "1")]
+    name: Option<Bytes>,
     #[prost(uint64, optional, tag = "2")]
     alias: Option<u64>,
     #[prost(uint64, optional, tag = "3")]
@@ -47,8 +50,8 @@ struct Metric {
     double_value: Option<f64>,
     #[prost(bool, optional, tag = "14")]
     boolean_value: Option<bool>,
-    #[prost(string, optional, tag = "15")]
-    string_value: Option<String>,
+    #[prost(bytes = "bytes", optional, tag = "15")]
+    string_value: Option<Bytes>,
 }
 
 /// What a birth message said. Data messages mean nothing without it, so it is stored.
@@ -83,58 +86,86 @@ impl Births {
     }
 }
 
+#[derive(Default)]
+pub struct Scratch {
+    device: String,
+    bytes: BytesMut,
+    payload: Payload,
+}
+
+impl Scratch {
+    fn decode(&mut self, payload: &[u8]) -> Result<(), String> {
+        // With the old metrics gone, nothing shares the buffer, so it is used again.
+        self.payload.clear();
+        self.bytes.extend_from_slice(payload);
+        self.payload.merge(self.bytes.split().freeze()).map_err(|error| format!("invalid Sparkplug B: {error}"))
+    }
+}
+
+fn text(bytes: &Option<Bytes>) -> Option<&str> {
+    str::from_utf8(bytes.as_ref()?).ok()
+}
+
+impl Birth {
+    fn new(device: &str, metrics: &[Metric]) -> Birth {
+        let named = metrics.iter().filter_map(|metric| Some((text(&metric.name)?, metric)));
+        let named = named.filter(|(name, _)| name.len() <= MAX_NAME_BYTES);
+        Birth {
+            device: device.into(),
+            names: named.clone().filter_map(|(name, metric)| Some((metric.alias?, name.into()))).collect(),
+            datatypes: named.filter_map(|(name, metric)| Some((name.into(), metric.datatype?))).collect(),
+        }
+    }
+}
+
 /// Puts a birth that is news into `learnt`. Returns a fault that cost only some of the metrics, if there was one.
 pub fn read(
-    topic: &str,
-    payload: &[u8],
+    message: Message<'_>,
+    scratch: &mut Scratch,
     births: &mut Births,
     learnt: &mut Vec<Birth>,
     collector: &mut impl Collector,
 ) -> Result<Option<String>, String> {
-    let levels: Vec<&str> = topic.split('/').skip_while(|level| *level != "spBv1.0").collect();
+    let mut levels = message.topic.split('/').skip_while(|level| *level != "spBv1.0").skip(1);
     // Deaths, commands and host states are not readings.
-    let [_, group, kind @ ("NBIRTH" | "DBIRTH" | "NDATA" | "DDATA"), node_and_device @ ..] = &levels[..] else {
+    let (Some(group), Some(kind @ ("NBIRTH" | "DBIRTH" | "NDATA" | "DDATA"))) = (levels.next(), levels.next()) else {
         return Ok(None);
     };
-    let device = [&[*group], node_and_device].concat().join("/");
-    let payload = Payload::decode(payload).map_err(|error| format!("invalid Sparkplug B: {error}"))?;
-    let mut fault = None;
+    group.clone_into(&mut scratch.device);
+    scratch.device.extend(levels.flat_map(|level| ["/", level]));
+    scratch.decode(message.payload)?;
+    let (Scratch { device, payload, .. }, mut fault) = (&*scratch, None);
     if kind.ends_with("BIRTH") {
-        let named = || {
-            payload
-                .metrics
-                .iter()
-                .filter_map(|metric| Some((metric.name.clone().filter(|name| name.len() <= MAX_NAME_BYTES)?, metric)))
-        };
-        let birth = Birth {
-            device: device.clone(),
-            names: named().filter_map(|(name, metric)| Some((metric.alias?, name))).collect(),
-            datatypes: named().filter_map(|(name, metric)| Some((name, metric.datatype?))).collect(),
-        };
-        if births.by_device.get(&device) != Some(&birth) {
+        let birth = Birth::new(device, &payload.metrics);
+        if births.by_device.get(device) != Some(&birth) {
             match device.len() <= MAX_NAME_BYTES && births.learn(birth.clone()) {
                 true => learnt.push(birth),
                 false => fault = Some(format!("the aliases of at most {MAX_METRICS} metrics are kept")),
             }
         }
     }
-    let birth = births.by_device.get(&device);
+    let birth = births.by_device.get(device);
     for metric in payload.metrics.iter().filter(|metric| !metric.is_null) {
-        let Some(name) = metric.name.as_ref().or_else(|| birth?.names.get(&metric.alias?)) else {
-            fault = Some("a metric has only an alias, and its device's birth message has not been seen".into());
+        let Some(name) = text(&metric.name).or_else(|| Some(birth?.names.get(&metric.alias?)?)) else {
+            fault = Some("a metric has no name, and no birth message of its device has given its alias".into());
             continue;
         };
         collector.begin_record()?;
-        collector.own_key(&device);
-        metric
-            .timestamp
-            .or(payload.timestamp)
-            .iter()
-            .for_each(|&millis| collector.stamp(Timestamp((millis as i64).saturating_mul(1000))));
+        collector.own_key(device);
+        if let Some(millis) = metric.timestamp.or(payload.timestamp) {
+            collector.stamp(Timestamp((millis as i64).saturating_mul(1000)));
+        }
         collector.tag(name, value(metric, metric.datatype.or_else(|| birth?.datatypes.get(name).copied())));
         collector.end_record();
     }
     Ok(fault)
+}
+
+/// By way of its shortest decimal, the single-precision 60.1 stays 60.1.
+fn widen(single: f32) -> Option<f64> {
+    let mut decimal = heapless::String::<24>::new();
+    write!(decimal, "{single:e}").ok()?;
+    fast_float2::parse(decimal.as_str()).ok()
 }
 
 /// Signed integers travel in unsigned fields, as two's complement.
@@ -146,11 +177,6 @@ fn value(metric: &Metric, datatype: Option<u32>) -> Raw<'_> {
         Some(INT64) => bits as i64 as f64,
         _ => bits as f64,
     });
-    // By way of its shortest decimal, the single-precision 60.1 stays 60.1.
-    let single = metric.float_value.and_then(|single| single.to_string().parse().ok());
-    let number = whole.or(single).or(metric.double_value).map(Raw::Number);
-    number
-        .or(metric.boolean_value.map(Raw::Bool))
-        .or(metric.string_value.as_deref().map(Raw::Text))
-        .unwrap_or(Raw::Null)
+    let number = whole.or(metric.float_value.and_then(widen)).or(metric.double_value).map(Raw::Number);
+    number.or(metric.boolean_value.map(Raw::Bool)).or(text(&metric.string_value).map(Raw::Text)).unwrap_or(Raw::Null)
 }

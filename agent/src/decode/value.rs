@@ -1,6 +1,6 @@
 //! What a payload's values mean.
 
-use std::borrow::Cow;
+use std::fmt::Write;
 
 use edgecep_core::Value;
 
@@ -15,6 +15,9 @@ pub enum Raw<'a> {
     Bool(bool),
     Null,
 }
+
+/// Room for the longest number that is written without an exponent.
+pub type Spelling = heapless::String<330>;
 
 const NO_VALUE: [&str; 7] = ["null", "nan", "-nan", "unavailable", "inf", "-inf", "infinity"];
 /// Devices send these for a failed read, but they are also the names of real states.
@@ -71,11 +74,14 @@ impl<'a> Raw<'a> {
 
     /// The value as it was written, for a key or a name.
     #[inline]
-    pub fn spelling(self) -> Option<Cow<'a, str>> {
+    pub fn spelling<'s>(self, scratch: &'s mut Spelling) -> Option<&'s str>
+    where
+        'a: 's,
+    {
         match self {
-            Raw::Text(text) => (!text.is_empty()).then_some(text.into()),
-            Raw::Number(number) => Some(number.to_string().into()),
-            Raw::Bool(flag) => Some(flag.to_string().into()),
+            Raw::Text(text) => Some(text).filter(|text| !text.is_empty()),
+            Raw::Number(number) => write!(scratch, "{number}").ok().map(|()| scratch.as_str()),
+            Raw::Bool(flag) => Some(if flag { "true" } else { "false" }),
             Raw::Null => None,
         }
     }

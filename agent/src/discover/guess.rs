@@ -45,7 +45,9 @@ enum Payload {
 
 fn parsed(seen: &Seen) -> Option<Json> {
     let text = json::trimmed(str::from_utf8(&seen.payload).ok()?);
-    serde_json::from_str(text).ok().or_else(|| serde_json::from_str(&json::without_bare_words(text)?).ok())
+    let mut mended = String::new();
+    json::mend_bare_words(text, &mut mended);
+    serde_json::from_str(&mended).ok()
 }
 
 fn kind_of(seen: &Seen) -> Option<Payload> {

@@ -94,7 +94,7 @@ pub struct FoundInput {
 
 pub struct Found {
     pub inputs: Vec<FoundInput>,
-    messages: usize,
+    pub messages: usize,
     /// Topics that gave no reading.
     other_topics: BTreeSet<String>,
 }
@@ -231,11 +231,6 @@ impl fmt::Display for FoundInput {
 
 impl fmt::Display for Found {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "{}",
-            if self.inputs.is_empty() { format!(" in {}", counted(self.messages, "message")) } else { String::new() }
-        )?;
         self.inputs.iter().try_for_each(|input| writeln!(f, "Input `{}`, on {}\n{input}", input.name, input.topic))?;
         if self.other_topics.is_empty() {
             Ok(())

@@ -105,7 +105,10 @@ impl Codec {
             }
             Err(error) => Err(malformed(&error)),
             // A broker that knows no MQTT 5 answers it in the older format.
-            Ok(_) if input[..] == [0x20, 2, 0, 1] => Ok(Some(Incoming::WrongProtocol)),
+            Ok(_) if input[..] == [0x20, 2, 0, 1] => {
+                input.clear();
+                Ok(Some(Incoming::WrongProtocol))
+            }
             Ok(_) => match self.protocol {
                 Protocol::V5 => from_v5(v5::Packet::read(input, None).map_err(|error| malformed(&error))?).map(Some),
                 Protocol::V311 => {

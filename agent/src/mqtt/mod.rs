@@ -12,7 +12,7 @@ mod link;
 mod listener;
 mod tls;
 
-pub use self::codec::{ENDED, Incoming, Outgoing, Publish, Verdict};
+pub use self::codec::{Codec, ENDED, Incoming, Outgoing, Publish, Verdict};
 pub use self::connection::{CLOSED, Connection};
 pub use self::identity::{check_credentials, client_stem};
 pub use self::link::{Endpoint, Link};

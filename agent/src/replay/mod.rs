@@ -268,7 +268,7 @@ fn sort_and_play<O: Observer>(table: &Table<'_>, player: &mut Player<O>, progres
         );
     }
     if pass.is_ok() {
-        all.sort_by_time(0);
+        all.sort_by_time();
         player.play_rows(&all);
     }
     Ok(pass)

@@ -5,7 +5,8 @@ use edgecep_core::Timestamp;
 
 use super::cells::Splitter;
 use super::lines::Lines;
-use crate::decode::{Collector, Interest, Raw, json};
+use crate::config::input::Format;
+use crate::decode::{Collector, FormatState, Interest, Message, Raw, Spelling};
 
 const SAMPLE_ROWS: usize = 2000;
 const MAX_COLUMNS: usize = 10_000;
@@ -91,12 +92,14 @@ impl Sample {
             sample: Sample { shape: Shape::JsonLines, columns: Vec::new(), values: Vec::new() },
             indexes: Default::default(),
         };
+        let mut formats = FormatState::default();
         while lines.number < SAMPLE_ROWS as u64
             && lines.bytes_read < 4 << 20
             && let Some(line) = lines.next_line()?
         {
             // Bad lines are reported when the table is read in earnest.
-            let _ = json::read(line.trim(), &mut String::new(), &mut sampler);
+            let message = Message { topic: "", payload: line.as_bytes(), retained: false };
+            let _ = formats.read(Format::Json, message, Timestamp(0), &mut sampler, |_| {});
         }
         Ok(sampler.sample)
     }
@@ -130,7 +133,9 @@ impl Collector for Sampler {
             columns.push(path.into());
             values.push(Vec::new());
         }
-        self.indexes.get(path).iter().for_each(|&&index| values[index].extend(raw.spelling().map(String::from)));
+        if let Some(&index) = self.indexes.get(path) {
+            values[index].extend(raw.spelling(&mut Spelling::new()).map(String::from));
+        }
     }
 
     fn bare(&mut self, _: Raw<'_>) {}

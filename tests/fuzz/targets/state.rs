@@ -44,14 +44,4 @@ fn open_with(bytes: &[u8]) {
     world.turn(true);
 }
 
-/// A forged counter or time can overflow, which a release build survives. Any other panic is a finding.
-fn excuse_overflow() {
-    let abort = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if !panic.payload_as_str().is_some_and(|message| message.ends_with("with overflow")) {
-            abort(panic);
-        }
-    }));
-}
-
-libfuzzer_sys::fuzz_target!(init: excuse_overflow(), |bytes: &[u8]| drop(std::panic::catch_unwind(|| open_with(bytes))));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| open_with(bytes));
