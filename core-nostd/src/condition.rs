@@ -3,7 +3,6 @@
 use crate::evidence::Basis;
 use crate::expression::Scope;
 use crate::program::{Rule, When};
-use crate::row::{self, Row};
 use crate::slot::SlotState;
 use crate::storage::NONE;
 use crate::time::NEVER;
@@ -11,7 +10,7 @@ use crate::timeline::Moment;
 use crate::visit::Visit;
 use crate::{Happening, Micros, alarm};
 
-#[inline]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(crate) fn see(visit: &mut Visit<'_, '_>, when: &When) {
     if visit.state().active.is_on() {
         see_while_active(visit, when);
@@ -79,24 +78,18 @@ fn clear(visit: &mut Visit<'_, '_>) {
 }
 
 /// A late reading raises an alarm that needs nothing but itself, and that the latest values of its
-/// other fields do not rule out. Returns the slot's next deadline.
-pub(crate) fn see_late(visit: &mut Visit<'_, '_>, when: &When) -> Micros {
+/// other fields do not rule out.
+pub(crate) fn see_late(visit: &mut Visit<'_, '_>, when: &When) {
     let holds_alone = |visit: &Visit<'_, '_>| Scope { alone: true, ..visit.scope(NONE) }.holds(when.condition);
     if when.count == 1 && when.lasting == 0 && !visit.state().active.is_on() && holds_alone(visit) {
-        let (at_hand, latest) = (visit.room().at_hand(), visit.room().record(visit.key));
-        for field in visit.fields() {
-            if !Row(&visit.store.words[at_hand..]).has(field.cell) {
-                row::copy_cell(visit.store.words, field.cell, latest, at_hand);
-            }
-        }
-        visit.store.words[at_hand] = visit.moment.label as u64;
+        let label = visit.moment.label;
+        visit.seat().complete_at_hand(label);
         if holds_alone(visit) {
             // Reminders and the cooldown count from now, not from the reading's own time.
             visit.moment.time = visit.moment.time.max(visit.state().time);
             alarm::begin(visit, Basis::AtHand, visit.moment.time);
         }
     }
-    visit.deadline()
 }
 
 #[inline]

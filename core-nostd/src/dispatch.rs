@@ -2,10 +2,13 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::pattern::bits;
 use crate::program::{Program, Role, RuleField};
 use crate::row::{self, Misfit, Row};
+use crate::rules::Rules;
 use crate::storage::{Arena, RuleStore};
-use crate::{FieldId, InputId, LossKind, Values, visit};
+use crate::timeline::{Held, Novelty};
+use crate::{FieldId, InputId, Loss, LossKind, Sink, Value, Values};
 
 /// An entry of the program's `rule_fields`, in the list of all that name the same field.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -33,10 +36,12 @@ pub(crate) struct Marks {
 /// Where values come from.
 #[derive(Clone, Copy)]
 pub(crate) struct Origin<'a> {
+    /// With none, they are the caller's for all keys.
+    pub key: Option<usize>,
     /// The inputs that they count as coming through, as a set.
     pub inputs: u64,
-    /// The name under which they may replace shared values. Stale ones have none.
-    pub name: Option<&'a [u8]>,
+    /// The reading that they are of, if it comes in its turn.
+    pub reading: Option<&'a Held>,
 }
 
 pub(crate) struct Dispatch<'m> {
@@ -44,13 +49,15 @@ pub(crate) struct Dispatch<'m> {
     first_use: &'m mut [u32],
     uses: &'m mut [Use],
     pub marks: &'m mut [Marks],
+    has_sees_all: bool,
 }
 
 impl Marks {
-    /// Returns the rules that the staged reading concerns, and those of them that see it.
-    #[inline]
-    pub fn take(&mut self) -> (u64, u64) {
-        (core::mem::take(&mut self.given) | self.sees_all, core::mem::take(&mut self.triggered) | self.sees_all)
+    /// The rules that the staged reading concerns, each with whether it sees it. This set is number `word`.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub fn take(&mut self, word: usize) -> impl Iterator<Item = (usize, bool)> + use<> {
+        let seeing = core::mem::take(&mut self.triggered) | self.sees_all;
+        bits(core::mem::take(&mut self.given) | self.sees_all).map(move |bit| (word * 64 + bit, seeing >> bit & 1 == 1))
     }
 }
 
@@ -60,6 +67,7 @@ impl<'m> Dispatch<'m> {
             first_use: arena.take(program.fields.len() as u64),
             uses: arena.take(program.rule_fields.len() as u64),
             marks: arena.take(program.rules.len().div_ceil(64) as u64),
+            has_sees_all: program.rules.iter().any(|rule| rule.sees_all),
         }
     }
 
@@ -76,22 +84,25 @@ impl<'m> Dispatch<'m> {
     }
 
     #[inline]
-    fn uses_of<'a>(
-        first_use: &[u32],
-        uses: &'a [Use],
-        field: FieldId,
-    ) -> impl Iterator<Item = (usize, usize)> + Clone + use<'a> {
-        let mut link = first_use.get(usize::from(field)).copied().unwrap_or(0);
-        core::iter::from_fn(move || {
-            let index = (link as usize).checked_sub(1)?;
-            link = uses[index].next;
-            Some((uses[index].rule as usize, index))
-        })
+    fn first_link(&self, field: FieldId) -> u32 {
+        self.first_use.get(usize::from(field)).copied().unwrap_or(0)
+    }
+
+    /// The rule and the index of the use that `link` leads to. Moves `link` on to the next of that field.
+    #[inline]
+    fn follow(&self, link: &mut u32) -> Option<(usize, usize)> {
+        let index = (*link as usize).wrapping_sub(1);
+        let Use { rule, next } = *self.uses.get(index)?;
+        *link = next;
+        Some((rule as usize, index))
     }
 
     /// Whether any rule has a use for this reading, which makes its key worth tracking.
     pub fn wants<'a>(&self, program: &Program<'_>, input: InputId, key: &str, values: impl Values<'a>) -> bool {
-        let naming = values.flat_map(|(field, _)| Self::uses_of(self.first_use, self.uses, field));
+        let naming = values.flat_map(|(field, _)| {
+            let mut link = self.first_link(field);
+            core::iter::from_fn(move || self.follow(&mut link))
+        });
         let is_its_source = |(_, index): (usize, usize)| matches!(program.rule_fields[index].role, Role::Shared(name) if program.str(name) == key);
         if naming.clone().any(is_its_source) {
             return true;
@@ -103,58 +114,85 @@ impl<'m> Dispatch<'m> {
             .marks
             .iter()
             .enumerate()
-            .flat_map(|(word, marks)| crate::pattern::bits(marks.sees_all).map(move |bit| word * 64 + bit));
+            .flat_map(|(word, marks)| bits(marks.sees_all).map(move |bit| word * 64 + bit));
         let mut rules = naming.chain(seeing_all).map(|rule| &program.rules[rule]);
-        rules.any(|rule| rule.inputs >> input & 1 == 1 && visit::watches(program, rule, key))
+        rules.any(|rule| rule.inputs >> input & 1 == 1 && rule.watches(program, key))
     }
+}
 
-    /// Writes a reading's values into the at-hand row of each rule that names them, and marks those rules.
+impl Rules<'_> {
+    /// Writes values into the at-hand row of each rule that names them, and marks those rules. Returns
+    /// whether any rule is to be visited.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn stage<'a>(
-        &mut self,
-        program: &Program<'_>,
-        store: &mut RuleStore<'_>,
-        origin: Origin<'_>,
-        values: impl Values<'a>,
-        mut report: impl FnMut(LossKind),
-    ) {
-        for (id, value) in values {
-            let mut misfit = None;
-            for (rule, index) in Self::uses_of(self.first_use, self.uses, id) {
-                let field = &program.rule_fields[index];
-                let accepted = match field.role {
-                    Role::Shared(name) => origin.name == Some(name.of(program.text.as_bytes())),
-                    Role::Trigger | Role::Kept => program.rules[rule].inputs & origin.inputs != 0,
+    pub fn stage<'a>(&mut self, origin: Origin<'_>, values: impl Values<'a>, sink: &mut dyn Sink) -> bool {
+        let live = origin.key.zip(origin.reading.filter(|reading| reading.novelty() == Novelty::Live));
+        let mut is_staged = self.dispatch.has_sees_all;
+        for (field, value) in values {
+            let (mut link, mut loss) = (self.dispatch.first_link(field), None);
+            while let Some((rule, index)) = self.dispatch.follow(&mut link) {
+                let is_absorbed = match (live, value) {
+                    (Some((key, reading)), Value::Number(number)) => {
+                        self.program.rules[rule].inputs & origin.inputs != 0
+                            && self.store.absorb(rule, key, number, &reading.moment)
+                    }
+                    _ => false,
                 };
-                if !accepted {
-                    continue;
-                }
-                let row = &mut store.words[store.rooms[rule].at_hand()..];
-                let (marks, bit) = (&mut self.marks[rule / 64], rule % 64);
-                match row::store(row, field.cell, value, program.limits.text_bytes.into()) {
-                    Ok(()) if matches!(field.role, Role::Shared(_)) => {
-                        marks.shared |= u64::from(share(store, rule, field)) << bit
-                    }
-                    Ok(()) => {
-                        marks.given |= 1 << bit;
-                        marks.triggered |= u64::from(field.role == Role::Trigger) << bit;
-                    }
-                    Err(Misfit::TextTooLong) => misfit = Some(LossKind::TextTooLong(id)),
-                    Err(Misfit::NotANumber) => misfit = Some(LossKind::NotANumber(id)),
+                if !is_absorbed {
+                    loss = self.give(&origin, rule, index, &value).err().or(loss);
+                    is_staged = true;
                 }
             }
-            if let Some(loss) = misfit {
-                report(loss);
+            if let Some(misfit) = loss {
+                self.report_misfit(origin.key, field, misfit, sink);
             }
         }
+        is_staged
+    }
+
+    /// `index` is that of the rule's field in the program.
+    #[inline(never)]
+    fn give(&mut self, origin: &Origin<'_>, rule: usize, index: usize, value: &Value<'_>) -> Result<(), Misfit> {
+        let (program, store) = (&self.program, &mut self.store);
+        let field = &program.rule_fields[index];
+        let is_accepted = match (field.role, origin.key) {
+            (Role::Trigger | Role::Kept, _) => program.rules[rule].inputs & origin.inputs != 0,
+            (Role::Shared(name), None) => name.len == 0,
+            // What is stale replaces no shared value.
+            (Role::Shared(name), Some(key)) => {
+                origin.reading.is_some_and(|reading| reading.novelty() != Novelty::Outdated)
+                    && self.keys.name_as_bytes(key) == name.of(program.text.as_bytes())
+            }
+        };
+        if is_accepted {
+            let at_hand = store.rooms[rule].at_hand();
+            row::store(&mut store.words[at_hand..], field.cell, *value, program.limits.text_bytes.into())?;
+            let (marks, bit) = (&mut self.dispatch.marks[rule / 64], rule % 64);
+            if let Role::Shared(_) = field.role {
+                marks.shared |= u64::from(share(store, rule, field)) << bit;
+            } else {
+                marks.given |= 1 << bit;
+                marks.triggered |= u64::from(field.role == Role::Trigger) << bit;
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn report_misfit(&self, key: Option<usize>, field: FieldId, misfit: Misfit, sink: &mut dyn Sink) {
+        let kind = match misfit {
+            Misfit::TextTooLong => LossKind::TextTooLong(field),
+            Misfit::NotANumber => LossKind::NotANumber(field),
+        };
+        sink.loss(Loss { key: key.map_or("", |key| self.keys.name(key)), kind });
     }
 }
 
 /// Moves a value from a rule's at-hand row to its shared one. Returns whether that changed it.
 fn share(store: &mut RuleStore<'_>, rule: usize, field: &RuleField) -> bool {
     let (at_hand, shared) = (store.rooms[rule].at_hand(), store.rooms[rule].shared());
-    let changed = !Row(&store.words[at_hand..]).same(Row(&store.words[shared..]), field.cell);
-    row::copy_cell(store.words, field.cell, at_hand, shared);
-    row::clear(&mut store.words[at_hand..], field.cell);
+    let (at_hand, shared) = store.words[at_hand..].split_at_mut(shared - at_hand);
+    let changed = !Row(at_hand).same(Row(shared), field.cell);
+    row::copy_cell(field.cell, Row(at_hand), shared);
+    row::clear(at_hand, field.cell);
     changed
 }

@@ -2,6 +2,7 @@
 
 use embassy_time::{Duration, Instant};
 
+use crate::calm::Calm;
 use crate::program::{Invalid, Limits, Program, RuleId, RuleKind};
 use crate::row::Row;
 use crate::rules::Rules;
@@ -172,7 +173,8 @@ impl<'m> Engine<'m> {
 
         let gateway = &self.rules.gateway;
         let (lane, clock) = self.rules.keys.lane_mut(key, input);
-        if !lane.used.is_on() {
+        let (is_new_lane, offset) = (!lane.used.is_on(), clock.offset);
+        if is_new_lane {
             lane.used = true.into();
             clock.allow_for(settings);
         }
@@ -193,11 +195,12 @@ impl<'m> Engine<'m> {
             Some(Placement::Late(moment)) => return self.handle_late(key, input, moment, values, sink),
         };
         placed.moment.hold = settings.hold.into();
+        let is_rescheduled = is_new_lane || clock.offset != offset || clock.forget_after != NEVER;
         if clock.lateness > 0 {
             placed.release = gateway.now + clock.lateness;
             self.hold(key, placed, values, sink);
-        } else {
-            self.rules.see(key, &placed, values, sink);
+        } else if !self.rules.see(key, &placed, values, sink) && !is_rescheduled {
+            return;
         }
         self.schedule(key);
     }
@@ -343,7 +346,6 @@ impl<'m> Engine<'m> {
                     if visit.open() {
                         silence::presume(visit);
                     }
-                    visit.deadline()
                 });
                 self.schedule(key);
             }
@@ -366,17 +368,16 @@ impl<'m> Engine<'m> {
         }
     }
 
-    /// Sends `raised` again for an alarm, if it is raised.
-    pub fn remind(&mut self, rule: RuleId, key: &str, sink: &mut dyn Sink) {
+    /// Sends `raised` again for an alarm, if it is raised: the caller has [withheld](Cause::Withheld) the first.
+    pub fn resend(&mut self, rule: RuleId, key: &str, sink: &mut dyn Sink) {
         let Some(key) = self.rules.keys.find(key).filter(|_| usize::from(rule) < self.rules.program.rules.len()) else {
             return;
         };
         let present = self.rules.keys[key].clock.present(&self.rules.gateway);
-        self.rules.visit((rule.into(), key), (present, Cause::Reminder), sink, |visit| {
+        self.rules.visit((rule.into(), key), (present, Cause::Withheld), sink, |visit| {
             if visit.state().announced.is_on() {
                 alarm::announce(visit);
             }
-            visit.deadline()
         });
         self.schedule(key);
     }
@@ -384,6 +385,7 @@ impl<'m> Engine<'m> {
     /// From now on, tells the sink of each thing that a rule does.
     pub fn trace(&mut self) {
         self.rules.tracing = true;
+        self.rules.store.rooms.iter_mut().for_each(|room| room.calm = Calm::NEVER);
     }
 
     /// Whether the source can be heard: it has not been lost, or has been restored.

@@ -74,6 +74,8 @@ pub enum Cause {
     Forgotten,
     /// The rule was removed or changed.
     Retired,
+    /// The caller asked for an alarm that is still raised, and of which its receivers have not heard.
+    Withheld,
 }
 
 /// Something that the engine could not keep or use.

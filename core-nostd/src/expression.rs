@@ -1,10 +1,10 @@
 //! Evaluates conditions.
 
 use crate::number::Number;
-use crate::pattern::{self, Take};
+use crate::pattern::Take;
 use crate::program::{Arithmetic, Cell, Comparison, Expr, ExprId, Program, Reduction, Rule, Source, StepId};
 use crate::row::Row;
-use crate::storage::{ItemId, Room, RuleStore};
+use crate::storage::{ItemId, NONE, Room, RuleStore};
 use crate::{Micros, time};
 
 /// Everything that a condition can look at.
@@ -52,6 +52,8 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// The commonest leaves cost no call.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn number(&self, id: ExprId) -> Number {
         match self.program.exprs[usize::from(id)] {
             Expr::Number(value) | Expr::Text(_, value) => Number::read(value),
@@ -60,6 +62,15 @@ impl<'a> Scope<'a> {
             Expr::Tracker(index) => {
                 self.store.tracks[self.room.tracks(self.rule, self.key).start + usize::from(index)].state.output
             }
+            Expr::Over(Reduction::Last, step, cell) => {
+                self.taken_by(step).next().map_or(Number::NONE, |(_, row)| Number::read(row.number(cell)))
+            }
+            _ => self.compound_number(id),
+        }
+    }
+
+    fn compound_number(&self, id: ExprId) -> Number {
+        match self.program.exprs[usize::from(id)] {
             Expr::Over(reduction, step, cell) => self.reduce(reduction, step, cell),
             Expr::Count(step) => Number::read(self.taken_by(step).count() as f64),
             Expr::Elapsed(step) => self
@@ -79,13 +90,7 @@ impl<'a> Scope<'a> {
                 _ => Number::NONE,
             },
             Expr::Arithmetic(operation, a, b) => self.number(a).apply(operation, self.number(b)),
-            Expr::Compare(..)
-            | Expr::Threshold(..)
-            | Expr::Same(..)
-            | Expr::Changed(_)
-            | Expr::And(..)
-            | Expr::Or(..)
-            | Expr::Not(_) => Number::read(f64::from(u8::from(self.holds(id)))),
+            _ => Number::read(f64::from(u8::from(self.holds(id)))),
         }
     }
 
@@ -117,11 +122,9 @@ impl<'a> Scope<'a> {
     }
 
     /// The readings that a step took in this run, newest first.
-    fn taken_by(&self, step: StepId) -> impl Iterator<Item = (&'a Take, Row<'a>)> {
-        let (store, room) = (self.store, self.room);
-        pattern::lineage(&store.takes, self.take)
-            .filter(move |&id| store.takes[id].step == step)
-            .map(move |id| (&store.takes[id], Row(&store.words[room.take_row(id)..])))
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn taken_by(&self, step: StepId) -> TakenBy<'a> {
+        TakenBy { store: self.store, room: self.room, step, next: self.take }
     }
 
     fn reduce(&self, reduction: Reduction, step: StepId, cell: Cell) -> Number {
@@ -145,5 +148,28 @@ impl<'a> Scope<'a> {
             }
         };
         one.map_or(Number::NONE, Number::read)
+    }
+}
+
+struct TakenBy<'a> {
+    store: &'a RuleStore<'a>,
+    room: &'a Room,
+    step: StepId,
+    next: ItemId,
+}
+
+impl<'a> Iterator for TakenBy<'a> {
+    type Item = (&'a Take, Row<'a>);
+
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn next(&mut self) -> Option<Self::Item> {
+        while self.next != NONE {
+            let take = &self.store.takes[self.next];
+            let id = core::mem::replace(&mut self.next, take.parent);
+            if take.step == self.step {
+                return Some((take, Row(&self.store.words[self.room.take_row(id)..])));
+            }
+        }
+        None
     }
 }

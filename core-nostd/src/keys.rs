@@ -25,6 +25,9 @@ pub(crate) struct Key {
     pub last_heard: Micros,
     /// Its place in the order of admission, 0 once it has been heard again, or [`VACANT`].
     one_off: u64,
+    /// See [`head`].
+    #[serde(skip)]
+    head: u64,
     /// One more than the index of the next key in its bucket.
     #[serde(skip)]
     next: u32,
@@ -90,26 +93,37 @@ impl<'m> Keys<'m> {
         core::str::from_utf8(self.name_as_bytes(key)).unwrap_or_default()
     }
 
-    #[inline]
-    fn bucket(&self, name: &[u8]) -> usize {
-        // One 32-bit multiplication for each four bytes suits a Cortex-M as well as a PC.
-        let mix = |hash: u32, word: u32| (hash.rotate_left(15) ^ word).wrapping_mul(0x9e37_79b1);
-        let (words, rest) = name.as_chunks();
-        let hash = words.iter().fold(name.len() as u32, |hash, word| mix(hash, u32::from_le_bytes(*word)));
-        let hash = mix(hash, rest.iter().fold(0, |word, &byte| word << 8 | u32::from(byte)));
-        ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn bucket(&self, name: &[u8], head: u64) -> usize {
+        let mut hash = mix(name.len() as u64, head);
+        if name.len() > 8 {
+            hash = mix_tail(hash, name);
+        }
+        (((hash >> 32) * self.buckets.len() as u64) >> 32) as usize
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn find(&self, name: &str) -> Option<usize> {
-        let mut link = self.buckets[self.bucket(name.as_bytes())];
+        let (name, head) = (name.as_bytes(), head(name.as_bytes()));
+        let mut link = self.buckets[self.bucket(name, head)];
         loop {
-            let key = (link as usize).checked_sub(1)?;
-            if is_same(self.name_as_bytes(key), name.as_bytes()) && !self.records[key].is_vacant() {
+            let key = (link as usize).wrapping_sub(1);
+            let record = self.records.get(key)?;
+            if (record.head, usize::from(record.name_len)) == (head, name.len())
+                && (name.len() <= 8 || self.has_tail_of(key, name))
+                && !record.is_vacant()
+            {
                 return Some(key);
             }
-            link = self.records[key].next;
+            link = record.next;
         }
+    }
+
+    /// Keys are short, and comparing them here is quicker than a call to `memcmp`.
+    #[inline(never)]
+    fn has_tail_of(&self, key: usize, name: &[u8]) -> bool {
+        let own = self.name_as_bytes(key);
+        own.last_chunk::<8>() == name.last_chunk() && middle(own).iter().zip(middle(name)).all(|(a, b)| a == b)
     }
 
     pub fn is_full(&self) -> bool {
@@ -149,9 +163,10 @@ impl<'m> Keys<'m> {
                 .for_each(|lane| *lane = Lane::zeroed());
         }
         self.vacancies += usize::from(record.is_vacant());
-        let bucket = self.bucket(name.as_bytes());
+        let head = head(name.as_bytes());
+        let bucket = self.bucket(name.as_bytes(), head);
         let next = core::mem::replace(&mut self.buckets[bucket], key as u32 + 1);
-        self.records[key] = Key { next, name_len: name.len() as u16, ..record };
+        self.records[key] = Key { next, head, name_len: name.len() as u16, ..record };
         self.names[key * self.name_bytes..][..name.len()].copy_from_slice(name.as_bytes());
         tournament::set(self.one_offs, key, record.one_off.wrapping_neg());
     }
@@ -164,7 +179,8 @@ impl<'m> Keys<'m> {
     }
 
     fn unlink(&mut self, key: usize) {
-        let (bucket, own_link, after) = (self.bucket(self.name_as_bytes(key)), key as u32 + 1, self.records[key].next);
+        let (bucket, own_link, after) =
+            (self.bucket(self.name_as_bytes(key), self.records[key].head), key as u32 + 1, self.records[key].next);
         if self.buckets[bucket] == own_link {
             self.buckets[bucket] = after;
             return;
@@ -197,13 +213,35 @@ impl<'m> Keys<'m> {
     }
 }
 
-/// Keys are short, and comparing them here is quicker than a call to `memcmp`.
+/// Up to eight first bytes of a name, as one word. With the length, that is all of a short name.
+#[cfg_attr(not(target_os = "none"), inline(always))]
+fn head(name: &[u8]) -> u64 {
+    if let Some(word) = name.first_chunk() {
+        u64::from_le_bytes(*word)
+    } else if let (Some(first), Some(last)) = (name.first_chunk(), name.last_chunk()) {
+        u64::from(u32::from_le_bytes(*first)) | u64::from(u32::from_le_bytes(*last)) << 32
+    } else if let (Some(&first), Some(&last)) = (name.first(), name.last()) {
+        u64::from(first) | u64::from(name[name.len() / 2]) << 8 | u64::from(last) << 16
+    } else {
+        0
+    }
+}
+
+/// The words of a longer name between its head and its last eight bytes, which they may overlap.
 #[inline]
-fn is_same(a: &[u8], b: &[u8]) -> bool {
-    let ((a_words, a_rest), (b_words, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
-    a.len() == b.len()
-        && a_words.iter().zip(b_words).all(|(a, b)| a == b)
-        && a_rest.iter().zip(b_rest).all(|(a, b)| a == b)
+fn middle(name: &[u8]) -> &[[u8; 8]] {
+    name.get(8..name.len().saturating_sub(1)).unwrap_or_default().as_chunks().0
+}
+
+#[inline]
+fn mix(hash: u64, word: u64) -> u64 {
+    (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+#[inline(never)]
+fn mix_tail(hash: u64, name: &[u8]) -> u64 {
+    let hash = middle(name).iter().fold(hash, |hash, word| mix(hash, u64::from_le_bytes(*word)));
+    name.last_chunk().map_or(hash, |word| mix(hash, u64::from_le_bytes(*word)))
 }
 
 impl Index<usize> for Keys<'_> {

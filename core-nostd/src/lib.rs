@@ -74,6 +74,7 @@
 #![warn(missing_docs)]
 
 mod alarm;
+mod calm;
 mod condition;
 mod dispatch;
 mod engine;
@@ -88,6 +89,7 @@ pub mod program;
 mod reading;
 mod row;
 mod rules;
+mod seat;
 mod silence;
 mod slot;
 mod snapshot;

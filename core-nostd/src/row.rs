@@ -72,6 +72,12 @@ impl<'a> Row<'a> {
     }
 }
 
+/// What a cell holds for a finite number.
+#[inline]
+pub(crate) fn number_word(number: f64) -> u64 {
+    number.to_bits() ^ NAN_BITS
+}
+
 #[inline]
 pub(crate) fn clear(row: &mut [u64], cell: Cell) {
     row[cell.start()] = MISSING;
@@ -80,7 +86,7 @@ pub(crate) fn clear(row: &mut [u64], cell: Cell) {
 #[cfg_attr(not(target_os = "none"), inline(always))]
 pub(crate) fn store(row: &mut [u64], cell: Cell, value: Value<'_>, text_bytes: usize) -> Result<(), Misfit> {
     let word = match value {
-        Value::Number(number) | Value::Spelled(_, number) if number.is_finite() => number.to_bits() ^ NAN_BITS,
+        Value::Number(number) | Value::Spelled(_, number) if number.is_finite() => number_word(number),
         Value::Bool(flag) => FALSE + u64::from(flag),
         Value::Text(_) if cell.holds_text() => NO_NUMBER,
         Value::Unset => NO_NUMBER,
@@ -102,12 +108,10 @@ fn store_text(words: &mut [u64], text: Option<&str>, text_bytes: usize) -> Resul
     Ok(())
 }
 
-/// Copies one cell between the rows that begin at `from` and `to`.
 #[inline]
-pub(crate) fn copy_cell(words: &mut [u64], cell: Cell, from: usize, to: usize) {
+pub(crate) fn copy_cell(cell: Cell, from: Row<'_>, to: &mut [u64]) {
+    to[cell.start()] = from.0[cell.start()];
     if cell.holds_text() {
-        words.copy_within(from + cell.start()..from + cell.end(), to + cell.start());
-    } else {
-        words[to + cell.start()] = words[from + cell.start()];
+        to[cell.start()..cell.end()].copy_from_slice(&from.0[cell.start()..cell.end()]);
     }
 }

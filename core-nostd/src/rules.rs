@@ -5,10 +5,9 @@ use crate::keys::Keys;
 use crate::pattern::bits;
 use crate::program::{Program, RuleKind};
 use crate::storage::{Arena, RuleStore, tournament};
-use crate::time::NEVER;
-use crate::timeline::{Gateway, Held, Moment, Novelty};
+use crate::timeline::{Gateway, Held, Moment};
 use crate::visit::Visit;
-use crate::{Cause, InputId, Loss, Micros, Sink, Values, condition};
+use crate::{Cause, InputId, Micros, Sink, Values, condition};
 
 /// The part of the engine that comes after reordering.
 pub(crate) struct Rules<'m> {
@@ -41,16 +40,16 @@ impl<'m> Rules<'m> {
         }
     }
 
-    /// Lets `work` act on one rule's state for a key, and schedules the deadline that it returns.
+    /// Lets `work` act on one rule's state for a key, and schedules its next deadline.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn visit(
         &mut self,
         (rule_index, key): (usize, usize),
         (moment, cause): (Moment, Cause),
         sink: &mut dyn Sink,
-        work: impl FnOnce(&mut Visit<'_, 'm>) -> Micros,
+        work: impl FnOnce(&mut Visit<'_, 'm>),
     ) {
-        let deadline = work(&mut Visit {
+        let mut visit = Visit {
             program: &self.program,
             rule: &self.program.rules[rule_index],
             rule_index,
@@ -63,7 +62,9 @@ impl<'m> Rules<'m> {
             moment,
             cause,
             tracing: self.tracing,
-        });
+        };
+        work(&mut visit);
+        let deadline = visit.deadline();
         self.set_deadline(rule_index, key, deadline);
     }
 
@@ -92,25 +93,37 @@ impl<'m> Rules<'m> {
         self.visit((rule, key), (moment, Cause::Deadline), sink, |visit| visit.expire());
     }
 
-    /// Matches a reading in its turn, after the deadlines that come before it.
+    /// Matches a reading in its turn, after the deadlines that come before it. Returns whether a deadline may have moved.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn see<'a>(&mut self, key: usize, reading: &Held, values: impl Values<'a>, sink: &mut dyn Sink) {
+    pub fn see<'a>(&mut self, key: usize, reading: &Held, values: impl Values<'a>, sink: &mut dyn Sink) -> bool {
         // A queued reading may be the proof that a deadline is waiting for.
-        while self.next_deadline(key) <= reading.moment.time && !reading.moment.queued.is_on() {
-            self.expire_next(key, sink);
+        let is_overdue = self.next_deadline(key) <= reading.moment.time && !reading.moment.queued.is_on();
+        if is_overdue {
+            self.expire_until(key, reading.moment.time, sink);
         }
         if reading.stamped.is_on() {
             self.keys.lane_mut(key, reading.input).0.matched = reading.moment.time;
         }
-        let novelty = reading.novelty();
-        let inputs = 1 << reading.input;
-        self.stage(Some(key), inputs, novelty != Novelty::Outdated, values, sink);
-        self.offer(key, inputs, (reading.moment, Cause::Reading), sink, |visit, sees| {
-            if sees {
-                return visit.see(novelty);
-            }
-            visit.remember(false);
-            visit.deadline()
+        let origin = Origin { key: Some(key), inputs: 1 << reading.input, reading: Some(reading) };
+        let is_staged = self.stage(origin, values, sink);
+        if is_staged {
+            self.offer(key, reading, sink);
+        }
+        is_overdue || is_staged
+    }
+
+    #[inline(never)]
+    fn expire_until(&mut self, key: usize, time: Micros, sink: &mut dyn Sink) {
+        while self.next_deadline(key) <= time {
+            self.expire_next(key, sink);
+        }
+    }
+
+    #[inline(never)]
+    fn offer(&mut self, key: usize, reading: &Held, sink: &mut dyn Sink) {
+        self.visit_marked(key, 1 << reading.input, (reading.moment, Cause::Reading), sink, |visit, sees| match sees {
+            true => visit.see(reading.novelty()),
+            false => visit.seat().remember(reading.moment.label, false),
         });
     }
 
@@ -122,43 +135,32 @@ impl<'m> Rules<'m> {
         values: impl Values<'a>,
         sink: &mut dyn Sink,
     ) {
-        self.stage(Some(key), 1 << input, false, values, sink);
-        self.offer(key, 1 << input, (moment, Cause::LateReading), sink, |visit, sees| match &visit.rule.kind {
-            RuleKind::When(when) if sees => condition::see_late(visit, when),
-            _ => visit.deadline(),
+        self.stage(Origin { key: Some(key), inputs: 1 << input, reading: None }, values, sink);
+        self.visit_marked(key, 1 << input, (moment, Cause::LateReading), sink, |visit, sees| {
+            if let (RuleKind::When(when), true) = (&visit.rule.kind, sees) {
+                condition::see_late(visit, when);
+            }
         });
     }
 
     /// Gives a key values that are not a reading, and has its conditions judged again.
     pub fn tell<'a>(&mut self, key: usize, values: impl Values<'a>, sink: &mut dyn Sink) {
         let moment = self.keys[key].clock.moment_of_change(&self.gateway, self.gateway.wall());
-        self.stage(Some(key), u64::MAX, false, values, sink);
-        self.offer(key, u64::MAX, (moment, Cause::Change), sink, |visit, sees| {
+        self.stage(Origin { key: Some(key), inputs: u64::MAX, reading: None }, values, sink);
+        self.visit_marked(key, u64::MAX, (moment, Cause::Change), sink, |visit, sees| {
             let judges = sees && !visit.rule.sees_all && matches!(visit.rule.kind, RuleKind::When(_));
-            visit.remember(judges);
-            visit.clear_at_hand();
-            if judges { visit.reconsider() } else { visit.deadline() }
+            let label = visit.moment.label;
+            visit.seat().remember(label, judges);
+            visit.seat().clear_at_hand();
+            if judges {
+                visit.reconsider();
+            }
         });
     }
 
     pub fn share<'a>(&mut self, values: impl Values<'a>, sink: &mut dyn Sink) {
-        self.stage(None, 0, true, values, sink);
+        self.stage(Origin { key: None, inputs: 0, reading: None }, values, sink);
         (0..self.dispatch.marks.len()).for_each(|word| self.spread_change(word, self.gateway.wall(), sink));
-    }
-
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn stage<'a>(
-        &mut self,
-        key: Option<usize>,
-        inputs: u64,
-        shares: bool,
-        values: impl Values<'a>,
-        sink: &mut dyn Sink,
-    ) {
-        let keys = &self.keys;
-        let origin = Origin { inputs, name: shares.then(|| key.map_or(&[][..], |key| keys.name_as_bytes(key))) };
-        let report = |kind| sink.loss(Loss { key: key.map_or("", |key| keys.name(key)), kind });
-        self.dispatch.stage(&self.program, &mut self.store, origin, values, report);
     }
 
     /// Has every key judged again by each of 64 rules whose shared values changed.
@@ -176,28 +178,24 @@ impl<'m> Rules<'m> {
         }
     }
 
-    /// Visits each rule that the staged reading concerns. `work` is told whether the rule sees it, or only
-    /// keeps one of its fields to show in alerts.
+    /// Visits each rule that watches the key and has been given some of the staged values. `work` is
+    /// told whether its conditions name one.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn offer(
+    fn visit_marked(
         &mut self,
         key: usize,
         inputs: u64,
         occasion: (Moment, Cause),
         sink: &mut dyn Sink,
-        work: impl Fn(&mut Visit<'_, 'm>, bool) -> Micros,
+        work: impl Fn(&mut Visit<'_, 'm>, bool),
     ) {
         for word in 0..self.dispatch.marks.len() {
-            let (concerned, seeing) = self.dispatch.marks[word].take();
-            for bit in bits(concerned) {
-                self.visit((word * 64 + bit, key), occasion, sink, |visit| {
-                    let deadline = if visit.rule.inputs & inputs != 0 && visit.open() {
-                        work(visit, seeing >> bit & 1 == 1)
-                    } else {
-                        visit.deadline()
-                    };
-                    visit.clear_at_hand();
-                    deadline
+            for (rule, sees) in self.dispatch.marks[word].take(word) {
+                self.visit((rule, key), occasion, sink, |visit| {
+                    if visit.rule.inputs & inputs != 0 && visit.open() {
+                        work(visit, sees);
+                    }
+                    visit.seat().clear_at_hand();
                 });
             }
             if self.dispatch.marks[word].shared != 0 {
@@ -209,9 +207,6 @@ impl<'m> Rules<'m> {
     /// Clears a key's alarm in one rule, and forgets all else that the rule knows of it.
     pub fn close(&mut self, rule: usize, key: usize, cause: Cause, sink: &mut dyn Sink) {
         let present = self.keys[key].clock.present(&self.gateway);
-        self.visit((rule, key), (present, cause), sink, |visit| {
-            visit.close();
-            NEVER
-        });
+        self.visit((rule, key), (present, cause), sink, |visit| visit.close());
     }
 }

@@ -23,6 +23,7 @@ pub(crate) fn presume(visit: &mut Visit<'_, '_>) {
     }
 }
 
+#[inline]
 fn restart(visit: &mut Visit<'_, '_>, presumed: Flag) {
     let (time, listened) = (visit.moment.time, visit.gateway.listened());
     let state = visit.state();

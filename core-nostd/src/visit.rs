@@ -5,15 +5,14 @@ use bytemuck::Zeroable;
 use crate::evidence::Basis;
 use crate::expression::Scope;
 use crate::keys::Keys;
-use crate::program::{Program, Role, Rule, RuleField, RuleId, RuleKind};
-use crate::row::{self, Row};
+use crate::program::{Program, Rule, RuleField, RuleId, RuleKind};
+use crate::seat::Seat;
 use crate::slot::{Slot, SlotState};
-use crate::storage::{Flag, ItemId, NONE, Room, RuleStore};
+use crate::storage::{ItemId, NONE, Room, RuleStore};
 use crate::time::NEVER;
 use crate::timeline::{Gateway, Moment, Novelty};
 use crate::{
-    Alert, Cause, Evidence, Happening, Kind, Loss, LossKind, Micros, Sink, Trace, condition, glob, pattern, silence,
-    window,
+    Alert, Cause, Evidence, Happening, Kind, Loss, LossKind, Micros, Sink, Trace, condition, pattern, silence, window,
 };
 
 pub(crate) struct Visit<'a, 'm> {
@@ -30,12 +29,6 @@ pub(crate) struct Visit<'a, 'm> {
     pub moment: Moment,
     pub cause: Cause,
     pub tracing: bool,
-}
-
-/// Whether a rule's globs admit a key.
-pub(crate) fn watches(program: &Program<'_>, rule: &Rule, key: &str) -> bool {
-    let globs = rule.keys.of(program.names);
-    globs.is_empty() || globs.iter().any(|&pattern| glob::matches(program.str(pattern), key))
 }
 
 impl<'a, 'm> Visit<'a, 'm> {
@@ -80,41 +73,42 @@ impl<'a, 'm> Visit<'a, 'm> {
     /// Whether the rule watches the key. The first call decides that, and readies the slot.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn open(&mut self) -> bool {
-        if !self.state().opened.is_on() {
-            *self.state() = SlotState::new(watches(self.program, self.rule, self.keys.name(self.key)));
+        self.state().watched.is_on() || {
+            if !self.state().opened.is_on() {
+                *self.state() = SlotState::new(self.rule.watches(self.program, self.keys.name(self.key)));
+            }
+            self.state().watched.is_on()
         }
-        self.state().watched.is_on()
     }
 
-    /// Matches the reading at hand, and returns the slot's next deadline.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn see(&mut self, novelty: Novelty) -> Micros {
-        let retained = novelty != Novelty::Live;
-        let is_silence = matches!(self.rule.kind, RuleKind::Silence(_));
-        if retained && !is_silence && !self.brings_news(novelty) {
-            self.trace(Happening::OldNews, NONE);
-            return self.deadline();
+    pub fn seat(&mut self) -> Seat<'_> {
+        Seat::new(self.program, self.store, self.rule_index, self.key)
+    }
+
+    /// Matches the reading at hand.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub fn see(&mut self, novelty: Novelty) {
+        let moment = self.moment;
+        if !self.seat().take_in(&moment, novelty) {
+            return self.trace(Happening::OldNews, NONE);
         }
-        self.store.rooms[self.rule_index].seen += 1;
-        self.remember(!(retained && is_silence));
         if self.rule.trackers.len > 0 {
             window::update(self);
         }
         // Two inputs may interleave out of order. Windows keep their own; the rest of the rule must not go back.
-        self.moment.time = self.moment.time.max(self.state().time);
-        self.state().time = self.moment.time;
+        self.moment.time = self.state().time;
         self.trace(Happening::Sees, NONE);
         match &self.rule.kind {
             RuleKind::When(when) => condition::see(self, when),
-            RuleKind::Silence(_) if retained => silence::presume(self),
+            RuleKind::Silence(_) if novelty != Novelty::Live => silence::presume(self),
             RuleKind::Silence(_) => silence::see(self),
             RuleKind::Pattern(pattern) => pattern::see(self, pattern),
         }
-        self.deadline()
     }
 
-    /// Judges the key's condition again with no new reading, and returns the slot's next deadline.
-    pub fn reconsider(&mut self) -> Micros {
+    /// Judges the key's condition again with no new reading.
+    pub fn reconsider(&mut self) {
         if let RuleKind::When(when) = &self.rule.kind {
             self.moment.time = self.moment.time.max(self.state().time);
             self.state().time = self.moment.time;
@@ -122,17 +116,15 @@ impl<'a, 'm> Visit<'a, 'm> {
             self.trace(Happening::Reconsiders, NONE);
             condition::reconsider(self, when);
         }
-        self.deadline()
     }
 
-    /// Acts on the deadline that `moment` is, and returns the next.
-    pub fn expire(&mut self) -> Micros {
+    /// Acts on the deadline that `moment` is.
+    pub fn expire(&mut self) {
         match &self.rule.kind {
             RuleKind::When(when) => condition::expire(self, when),
             RuleKind::Silence(silence) => silence::expire(self, silence),
             RuleKind::Pattern(pattern) => pattern::expire(self, pattern),
         }
-        self.deadline()
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
@@ -145,48 +137,6 @@ impl<'a, 'm> Visit<'a, 'm> {
             RuleKind::Pattern(_) if slot.runs.len == 0 => NEVER,
             RuleKind::Pattern(pattern) => pattern::deadline(self.program, self.store, slot, pattern),
         }
-    }
-
-    fn brings_news(&mut self, novelty: Novelty) -> bool {
-        let heard = self.state().heard.is_on();
-        let at_hand = Row(&self.store.words[self.room().at_hand()..]);
-        let latest = Row(&self.store.words[self.room().record(self.key)..]);
-        let counts = |field: &&RuleField| field.role == Role::Trigger || self.rule.sees_all;
-        let mut carried = self.fields().iter().filter(counts).filter(|field| at_hand.has(field.cell));
-        let replaces = |cell| novelty != Novelty::Outdated && !at_hand.same(latest, cell);
-        !heard || carried.any(|field| !latest.has(field.cell) || replaces(field.cell))
-    }
-
-    /// Makes the values at hand the latest. `as_reading` also makes their time that of the latest reading.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn remember(&mut self, as_reading: bool) {
-        let (at_hand, latest) = (self.room().at_hand(), self.room().record(self.key));
-        let previous = self.rule.keeps_previous.then(|| latest + self.room().row_words as usize);
-        let fields = self.fields();
-        let words = &mut *self.store.words;
-        for field in fields {
-            if Row(&words[at_hand..]).has(field.cell) {
-                if let Some(previous) = previous {
-                    row::copy_cell(words, field.cell, latest, previous);
-                }
-                row::copy_cell(words, field.cell, at_hand, latest);
-            }
-        }
-        words[at_hand] = self.moment.label as u64;
-        if as_reading {
-            if let Some(previous) = previous {
-                words[previous] = words[latest];
-            }
-            words[latest] = words[at_hand];
-            self.state().heard = Flag::ON;
-        }
-    }
-
-    /// At-hand rows are blank between readings.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn clear_at_hand(&mut self) {
-        let at_hand = self.room().at_hand();
-        self.fields().iter().for_each(|field| row::clear(&mut self.store.words[at_hand..], field.cell));
     }
 
     /// Counts an alert that is due, and says whether the cooldown lets it go out.

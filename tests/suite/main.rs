@@ -2,6 +2,7 @@
 
 mod alerts;
 mod allocation;
+mod calm;
 mod commands;
 mod diagnostics;
 mod examples;

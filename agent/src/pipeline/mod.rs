@@ -264,12 +264,10 @@ impl Pipeline {
         }
         let (notices, alarms) = self.periphery.memory.shelves.end(now);
         notices.iter().for_each(|notice| self.announce(now, notice, output));
-        self.periphery.is_unshelving = true;
         for (rule, key) in alarms {
             let Ok(rule) = self.book().find_rule(&rule) else { continue };
-            self.with_engine(output, |engine, relay| engine.remind(rule, &key, relay));
+            self.with_engine(output, |engine, relay| engine.resend(rule, &key, relay));
         }
-        self.periphery.is_unshelving = false;
         self.choose_pace();
     }
 

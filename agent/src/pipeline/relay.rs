@@ -31,8 +31,6 @@ pub struct Periphery {
     pub notices: Notices,
     pub alarm_counts: AlarmCounts,
     pub rule_counts: Vec<RuleCounts>,
-    /// What the engine now sends as reminders is news to upstream.
-    pub is_unshelving: bool,
 }
 
 pub struct Relay<'a> {
@@ -51,7 +49,9 @@ impl Sink for Relay<'_> {
     fn alert(&mut self, alert: &Alert<'_>, evidence: &Evidence<'_>) {
         self.counts(alert.rule).fired += u64::from(alert.kind != Kind::Cleared);
         let (rule, periphery) = (self.book.rule(alert.rule), &mut *self.periphery);
-        if matches!(alert.kind, Kind::Raised | Kind::Cleared) && alert.cause != Cause::Reminder {
+        if matches!(alert.kind, Kind::Raised | Kind::Cleared)
+            && !matches!(alert.cause, Cause::Reminder | Cause::Withheld)
+        {
             let key_remains = !matches!(alert.cause, Cause::Displaced | Cause::Forgotten);
             periphery.alarm_counts.count(
                 &self.book.compiled.counters,
@@ -62,8 +62,7 @@ impl Sink for Relay<'_> {
             );
         }
         if rule.audience != Audience::Rules && periphery.memory.shelves.lets_out(&rule.name, alert) {
-            let alert = Alert { cause: if periphery.is_unshelving { Cause::Deadline } else { alert.cause }, ..*alert };
-            self.output.publish(self.book, &periphery.renderer.alert(self.book, &alert, evidence));
+            self.output.publish(self.book, &periphery.renderer.alert(self.book, alert, evidence));
         }
     }
 

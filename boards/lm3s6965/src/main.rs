@@ -18,7 +18,7 @@ use self::uart::Uart;
 
 /// Room for 4 rules, 8 of each of their parts, and 16 nodes of conditions.
 type Rules = Image<4, 8, 16>;
-const STATE_WORDS: usize = 1302;
+const STATE_WORDS: usize = 1322;
 const FRAME_BYTES: usize = 192;
 
 static RULES: StaticCell<Rules> = StaticCell::new();

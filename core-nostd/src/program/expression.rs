@@ -128,15 +128,16 @@ impl Comparison {
     /// Where a value is lacking there is no order, and only `!=` holds.
     #[inline]
     pub(crate) fn holds(self, order: Option<Ordering>) -> bool {
-        let Some(order) = order else { return self == Comparison::Unequal };
-        match self {
-            Comparison::Less => order.is_lt(),
-            Comparison::AtMost => order.is_le(),
-            Comparison::Equal => order.is_eq(),
-            Comparison::Unequal => order.is_ne(),
-            Comparison::AtLeast => order.is_ge(),
-            Comparison::Greater => order.is_gt(),
-        }
+        // One bit each for less, equal, greater and no order.
+        let orders: u8 = match self {
+            Comparison::Less => 0b0001,
+            Comparison::AtMost => 0b0011,
+            Comparison::Equal => 0b0010,
+            Comparison::Unequal => 0b1101,
+            Comparison::AtLeast => 0b0110,
+            Comparison::Greater => 0b0100,
+        };
+        orders >> order.map_or(3, |order| order as i8 + 1) & 1 == 1
     }
 }
 

@@ -14,7 +14,7 @@ pub use self::expression::*;
 pub use self::image::{IMAGE_VERSION, Image, ImageError, write_image};
 pub use self::pattern::*;
 pub use self::verify::Invalid;
-use crate::{FieldId, Micros};
+use crate::{FieldId, Micros, glob};
 
 /// An index into [`Program::rules`].
 pub type RuleId = u16;
@@ -174,6 +174,14 @@ pub struct Rule {
     pub cooldown: Micros,
     /// What it watches for.
     pub kind: RuleKind,
+}
+
+impl Rule {
+    /// Whether its globs admit a key.
+    pub fn watches(&self, program: &Program<'_>, key: &str) -> bool {
+        let globs = self.keys.of(program.names);
+        globs.is_empty() || globs.iter().any(|&pattern| glob::matches(program.str(pattern), key))
+    }
 }
 
 /// What a rule watches for.

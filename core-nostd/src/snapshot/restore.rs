@@ -76,7 +76,6 @@ impl Engine<'_> {
                             !matches!(content, Content::Key(..) | Content::Slot { .. } | Content::Held { .. })
                         };
                         restore_slot(visit, state, core::iter::from_fn(|| records.next_if(of_slot)));
-                        visit.deadline()
                     });
                 }
                 _ => {}

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Arena, ItemId, Links, Pool, Share, tournament};
+use crate::calm::Calm;
 use crate::pattern::{Run, Take};
 use crate::program::{Function, Program, Rule, RuleKind, When};
 use crate::slot::Slot;
@@ -43,6 +44,7 @@ pub(crate) struct Room {
     pub runs: Share,
     pub takes: Share,
     pub points: Share,
+    pub calm: Calm,
     /// Readings that the rule has seen.
     pub seen: u64,
     /// Points in use beyond each window's reserve, and the most there have been.
@@ -175,6 +177,7 @@ impl Claims {
             runs: claim_share(&mut self.runs, runs),
             takes: claim_share(&mut self.takes, takes),
             points: claim_share(&mut self.points, points),
+            calm: Calm::of(program, rule),
             seen: 0,
             extra_points: 0,
             peak_extra_points: 0,

@@ -85,7 +85,7 @@ impl Gateway {
 #[repr(C)]
 pub(crate) struct KeyClock {
     /// The timeline's present, less the monotonic clock.
-    pub(super) offset: Micros,
+    pub offset: Micros,
     /// The same for readings without a stamp. A stale stamp does not pull it back, or they would pile up at one instant.
     arrival_offset: Micros,
     /// The timeline, less the stamps of the latest reading's input.

@@ -121,6 +121,7 @@ pub(crate) fn update(visit: &mut Visit<'_, '_>) {
     }
 }
 
+#[inline]
 pub(crate) fn queue<'a, 'm>(
     store: &'a mut RuleStore<'m>,
     rule: usize,
@@ -226,6 +227,7 @@ pub(crate) fn extra_points(track: &Track) -> u32 {
 }
 
 /// Books a change in a track's size to its key and rule.
+#[cfg_attr(not(target_os = "none"), inline(always))]
 fn account(visit: &mut Visit<'_, '_>, track: usize, before: u32) {
     let after = extra_points(&visit.store.tracks[track]);
     if after != before {

@@ -38,6 +38,7 @@ impl Queue<'_, '_> {
         (self.track.points.len > 0).then(|| &mut self.points[self.track.points.tail])
     }
 
+    #[inline]
     fn remove(&mut self, id: ItemId) {
         self.points.remove(&mut self.room.points, &mut self.track.points, id);
     }
