@@ -76,12 +76,13 @@ impl Sensors {
         Ok(())
     }
 
-    /// For another name of a sensor: its key, and which of its devices that is, counted from 1.
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.aliases.is_empty() && self.names.is_empty()
+    }
+
+    /// For another name of a sensor: its key, and which of its devices that is, counted from 1.
     pub fn known_as(&self, alias: &str) -> Option<(&str, usize)> {
-        if self.aliases.is_empty() {
-            return None;
-        }
         self.aliases.get(alias).map(|(key, place)| (key.as_str(), *place))
     }
 

@@ -19,7 +19,7 @@ pub struct Decoded<'a> {
 }
 
 /// A stretch of one of a batch's buffers. Items pass between threads by the million, so they are kept small.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Place(u32, u32);
 
 impl Place {
@@ -29,7 +29,7 @@ impl Place {
     }
 
     #[inline]
-    fn range(self) -> Range<usize> {
+    pub fn range(self) -> Range<usize> {
         self.0 as usize..self.1 as usize
     }
 }
@@ -55,6 +55,14 @@ pub struct Batch {
     tags: foldhash::HashSet<(usize, NonZeroU32)>,
 }
 
+/// How much a batch holds.
+#[derive(Clone, Copy, Default)]
+pub struct Extent {
+    pub items: usize,
+    keys: usize,
+    pub values: usize,
+}
+
 #[inline(always)]
 pub fn pack(packed: &mut Vec<u8>, field: FieldId, value: Value<'_>) {
     match PackedValues::shortcut(field, value) {
@@ -66,9 +74,19 @@ pub fn pack(packed: &mut Vec<u8>, field: FieldId, value: Value<'_>) {
 
 impl Batch {
     pub fn clear(&mut self) {
-        self.items.clear();
-        self.keys.clear();
-        self.values.clear();
+        self.truncate(Extent::default());
+    }
+
+    #[inline]
+    pub fn extent(&self) -> Extent {
+        Extent { items: self.items.len(), keys: self.keys.len(), values: self.values.len() }
+    }
+
+    #[inline]
+    pub fn truncate(&mut self, extent: Extent) {
+        self.items.truncate(extent.items);
+        self.keys.truncate(extent.keys);
+        self.values.truncate(extent.values);
     }
 
     /// Moves all of another batch to the end of this one. Returns false if it cannot hold that much.
@@ -108,8 +126,8 @@ impl Batch {
     pub fn tidy(&mut self, first: usize) {
         let Batch { items, keys, values, tags } = self;
         let group = |item: &Item| (item.stamp, item.tag.map(|_| &keys[item.key.range()]));
-        // A stable sort would allocate. Keys lie in the order of their items, which settles ties.
-        items[first..].sort_unstable_by_key(|item| (group(item), item.key.0));
+        // A stable sort would allocate. Values lie in the order of their items, which settles ties.
+        items[first..].sort_unstable_by_key(|item| (group(item), item.values.0, item.values.1));
         if items[first..].iter().all(|item| item.tag.is_none()) {
             return;
         }

@@ -165,7 +165,7 @@ impl Decoder {
         arrival: Timestamp,
         batch: &mut Batch,
     ) -> Option<Problem> {
-        let (plan, limit, first) = (&self.plans[index], self.book.config.message_bytes, batch.items.len());
+        let (plan, limit) = (&self.plans[index], self.book.config.message_bytes);
         match message.payload.len() {
             0 => return None,
             bytes if bytes > limit => return Some(Problem::Oversized { bytes, limit }),
@@ -175,8 +175,7 @@ impl Decoder {
         let mut drafting = Drafting::new(&self.book, plan, &mut self.workspace, batch, message.topic, arrival);
         (drafting.bare_name, drafting.retained) = (plan.field_placeholder.map_or("value", level), message.retained);
         let start = |drafting: &mut Drafting<'_>| {
-            drafting.batch.items.truncate(first);
-            drafting.begin();
+            drafting.restart();
             plan.placeholders
                 .iter()
                 .enumerate()
@@ -186,13 +185,10 @@ impl Decoder {
         match self.formats.read(plan.input.format, message, arrival, &mut drafting, start) {
             Ok(fault) => {
                 drafting.finish();
-                if drafting.records > 1 {
-                    drafting.batch.tidy(first);
-                }
                 fault.map(Problem::Unreadable).or(drafting.problem)
             }
             Err(reason) => {
-                batch.items.truncate(first);
+                drafting.restart();
                 Some(Problem::Unreadable(reason))
             }
         }

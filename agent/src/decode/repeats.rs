@@ -11,7 +11,6 @@ pub struct Repeats(Vec<(u64, Timestamp)>);
 
 impl Repeats {
     /// Whether a reading says just what the last one of its key and tag did, less than `interval` ago.
-    #[inline(never)]
     pub fn has(&mut self, key: &str, tag: u32, values: &[u8], now: Timestamp, interval: Micros) -> bool {
         self.0.resize(SLOTS, Default::default());
         let sender = xxh64(key.as_bytes(), tag.into());

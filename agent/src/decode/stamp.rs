@@ -57,6 +57,7 @@ pub fn from_whole_epoch(count: i64) -> Timestamp {
 }
 
 /// Fourteen digits that begin like this would be milliseconds in the 27th century.
+#[inline]
 fn is_compact_date(text: &str) -> bool {
     text.len() == 14 && text.starts_with("20") && !text.contains('.')
 }

@@ -32,10 +32,17 @@ impl<'a> Row<'a> {
         self.cells.len()
     }
 
-    #[inline]
-    pub fn cells(&self) -> impl Iterator<Item = &'a str> + Clone + use<'a> {
-        let text = self.text;
-        self.cells.iter().map(move |cell| text[cell.clone()].trim_ascii())
+    #[inline(always)]
+    pub fn cell(&self, index: usize) -> &'a str {
+        self.cells.get(index).map_or("", |cell| &self.text[cell.clone()])
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = &'a str> + Clone {
+        (0..self.len()).map(|index| self.cell(index))
+    }
+
+    pub fn is_remark(&self) -> bool {
+        self.is_empty() || self.cell(0).starts_with('#')
     }
 
     pub fn is_empty(&self) -> bool {
@@ -55,6 +62,14 @@ fn marks(bytes: &[u8], delimiter: u8) -> u64 {
     at_most(word, b'"') | at_most(word ^ (u64::from(delimiter) * EACH), 0)
 }
 
+#[inline(never)]
+fn trim(cells: &mut [Range<usize>], text: &str) {
+    for cell in cells {
+        cell.start = cell.end - text[cell.clone()].trim_ascii_start().len();
+        cell.end = cell.start + text[cell.clone()].trim_ascii_end().len();
+    }
+}
+
 impl Splitter {
     pub fn new(delimiter: u8) -> Splitter {
         let reader = ReaderBuilder::new().delimiter(delimiter).build().into();
@@ -68,7 +83,7 @@ impl Splitter {
             return Ok(None);
         }
         let (line, text) = (lines.number + 1, lines.ahead());
-        let (mut start, mut length, mut quoted) = (0, text.len(), false);
+        let (mut start, mut length, mut quoted, mut has_spaces) = (0, text.len(), false, false);
         self.cells.clear();
         // Most rows have no quotes, and are split in place as their end is looked for.
         'row: for base in (0..text.len()).step_by(8) {
@@ -86,11 +101,14 @@ impl Splitter {
                         length = at;
                         break 'row;
                     }
-                    _ => {}
+                    _ => has_spaces = true,
                 }
             }
         }
         self.cells.push(start..length);
+        if has_spaces {
+            trim(&mut self.cells, text);
+        }
         let result = take(if quoted {
             self.quoted_row(lines)?
         } else {
@@ -121,6 +139,7 @@ impl Splitter {
                 self.cells
                     .extend(self.ends[..count].iter().scan(0, |start, &end| Some(std::mem::replace(start, end)..end)));
                 let text = str::from_utf8(&self.unquoted[..written]).map_err(io::Error::other)?;
+                trim(&mut self.cells, text);
                 return Ok(Row { line, text, cells: &self.cells, has_quotes: true });
             }
         }

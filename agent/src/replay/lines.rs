@@ -17,6 +17,8 @@ pub struct Lines {
     /// The number of the line last given.
     pub number: u64,
     pub bytes_read: u64,
+    /// Some of the text so far stands for bytes that are not UTF-8.
+    pub has_undecodable: bool,
 }
 
 impl Lines {
@@ -24,7 +26,15 @@ impl Lines {
     pub fn new(source: impl Read + Send + 'static) -> Lines {
         let source =
             Box::new(encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source));
-        Lines { source, text: String::new(), partial: Vec::new(), at: 0, number: 0, bytes_read: 0 }
+        Lines {
+            source,
+            text: String::new(),
+            partial: Vec::new(),
+            at: 0,
+            number: 0,
+            bytes_read: 0,
+            has_undecodable: false,
+        }
     }
 
     /// From the start of a file. Its handles share a position, so only the latest can be read on.
@@ -71,7 +81,9 @@ impl Lines {
             }
         };
         self.text.clear();
-        self.text.push_str(&encoding_rs::UTF_8.decode_without_bom_handling(&self.partial[..whole]).0);
+        let (text, has_errors) = encoding_rs::UTF_8.decode_without_bom_handling(&self.partial[..whole]);
+        self.text.push_str(&text);
+        self.has_undecodable |= has_errors;
         self.partial.drain(..whole);
         self.at = 0;
         Ok(())

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use anyhow::{Context, bail};
 use edgecep_core::Timestamp;
 
-use super::cells::{self, DecimalMark, Row, Splitter};
+use super::cells::{self, AmbiguousNumber, DecimalMark, Row, Splitter};
 use super::columns;
 use super::lines::Lines;
 use super::sample::{Sample, Shape};
@@ -18,6 +18,7 @@ use crate::decode::{Batch, Drafting, FormatState, Message, Path, Plan, Problem, 
 use crate::units::excerpt;
 
 const BATCH_ROWS: usize = 4096;
+const COMMA_DOUBT: &str = "could mark decimals or thousands; settle it with --decimal comma or --decimal point";
 
 pub struct Table<'a> {
     book: &'a Rulebook,
@@ -123,6 +124,7 @@ impl<'a> Table<'a> {
             summary: Summary::default(),
             near: Timestamp(0),
             ambiguity: None,
+            has_undecodable: false,
         };
         pass.summary.remarks.clone_from(&self.remarks);
         let mut lines = Lines::of_file(&self.file)?;
@@ -134,6 +136,8 @@ impl<'a> Table<'a> {
             self.headers.iter().for_each(|header| pass.workspace.survey.note_name(header));
         }
         loop {
+            lines.fill().context("cannot read on")?;
+            pass.has_undecodable = lines.has_undecodable;
             let (number, mut has_more) = (lines.number + 1, true);
             match &mut splitter {
                 Some(splitter) => {
@@ -168,6 +172,7 @@ struct Pass<'a> {
     /// The time of the last good row.
     near: Timestamp,
     ambiguity: Option<String>,
+    has_undecodable: bool,
 }
 
 impl Pass<'_> {
@@ -179,31 +184,34 @@ impl Pass<'_> {
         }
         let may_be_local = row.has_quotes || !matches!(shape, Shape::Csv { delimiter: b',', .. });
         let mut drafting = Drafting::new(book, plan, &mut self.workspace, &mut self.batch, &plan.input.name, self.near);
-        drafting.begin();
-        for (index, (cell, (path, is_number))) in row.cells().zip(columns).enumerate() {
-            let Some(path) = path else {
-                if !drafting.has_value() && time.1 != Some(index) {
-                    drafting.pass_over(Raw::Text(cell));
+        for (index, (path, is_number)) in columns.iter().enumerate().take(row.len()) {
+            let cell = row.cell(index);
+            match path {
+                Some(path)
+                    if index == time.0
+                        && let Some(of_day) = time.1 =>
+                {
+                    apply_respelt(&mut drafting, path, &format!("{cell} {}", row.cell(of_day)));
                 }
-                continue;
-            };
-            let respelt = match time.1 {
-                Some(of_day) if index == time.0 => Some(format!("{cell} {}", row.cells().nth(of_day).unwrap_or_default())),
-                _ if *is_number && is_unusual(cell, may_be_local, *decimal_mark) => cells::local_number(cell, *decimal_mark).unwrap_or_else(|_| {
-                    self.ambiguity = Some(format!("line {}: the comma in `{cell}` could mark decimals or thousands; settle it with --decimal comma or --decimal point", row.line));
-                    None
-                }),
-                _ => None,
-            };
-            drafting.apply(path, Raw::Text(respelt.as_deref().unwrap_or(cell)));
+                Some(path) if *is_number && is_unusual(cell, may_be_local, *decimal_mark) => {
+                    match cells::local_number(cell, *decimal_mark) {
+                        Ok(plain) => apply_respelt(&mut drafting, path, plain.as_deref().unwrap_or(cell)),
+                        Err(AmbiguousNumber) => {
+                            self.ambiguity = Some(format!("line {}: the comma in `{cell}` {COMMA_DOUBT}", row.line))
+                        }
+                    }
+                }
+                Some(path) => drafting.apply(path, Raw::Text(cell)),
+                None if !drafting.has_value() && time.1 != Some(index) => drafting.pass_over(Raw::Text(cell)),
+                None => {}
+            }
         }
-        let outcome = conclude(drafting, Ok(None));
-        if outcome.is_err()
-            && (row.is_empty()
-                || row.cells().next().is_some_and(|first| first.starts_with('#'))
-                || row.cells().eq(&self.table.headers))
-        {
-            return;
+        let outcome = conclude(&mut drafting, self.has_undecodable);
+        if outcome.is_err() {
+            drafting.restart();
+            if row.is_remark() || row.cells().eq(&self.table.headers) {
+                return;
+            }
         }
         self.account(row.line, outcome);
     }
@@ -213,7 +221,7 @@ impl Pass<'_> {
     fn odd_row_is_usable(&mut self, row: &Row<'_>) -> bool {
         let expected = self.table.columns.len();
         let mismatch = format!("it has {}, and the header has {expected}", crate::units::counted(row.len(), "cell"));
-        if row.is_empty() || row.cells().next().is_some_and(|first| first.starts_with('#')) {
+        if row.is_remark() {
             return false;
         } else if row.cells().skip(expected).any(|cell| !cell.is_empty()) {
             self.summary.skip(row.line, "too many cells", &mismatch);
@@ -231,18 +239,15 @@ impl Pass<'_> {
         }
         self.workspace.survey.next_message();
         let mut drafting = Drafting::new(book, plan, &mut self.workspace, &mut self.batch, &plan.input.name, self.near);
-        drafting.begin();
+        let message = Message { topic: "", payload: line.as_bytes(), retained: false };
         let read = match line.trim_start().starts_with('{') {
-            true => formats.read(
-                Format::Json,
-                Message { topic: "", payload: line.as_bytes(), retained: false },
-                self.near,
-                &mut drafting,
-                Drafting::begin,
-            ),
+            true => formats.read(Format::Json, message, self.near, &mut drafting, Drafting::restart),
             false => Err("it is not a JSON object".into()),
         };
-        let outcome = conclude(drafting, read);
+        let outcome = read.map_err(Problem::Unreadable).and_then(|_| conclude(&mut drafting, self.has_undecodable));
+        if outcome.is_err() {
+            drafting.restart();
+        }
         self.account(number, outcome);
     }
 
@@ -282,25 +287,28 @@ struct Concluded {
     stray_text: Option<edgecep_core::FieldId>,
 }
 
+#[inline(never)]
+fn apply_respelt(drafting: &mut Drafting<'_>, path: &Path, text: &str) {
+    drafting.apply(path, Raw::Text(text));
+}
+
 /// Makes a reading of a row, if it has a time and a key.
 #[inline(always)]
-fn conclude(mut drafting: Drafting<'_>, read: Result<Option<String>, String>) -> Result<Concluded, Problem> {
-    read.map_err(Problem::Unreadable)?;
+fn conclude(drafting: &mut Drafting<'_>, has_undecodable: bool) -> Result<Concluded, Problem> {
     let Some(stamp) = drafting.stamp_so_far() else {
-        return Err(drafting.problem.unwrap_or(Problem::Stamp(StampError::Unreadable, String::new())));
+        return Err(drafting.problem.take().unwrap_or(Problem::Stamp(StampError::Unreadable, String::new())));
     };
-    let (items, keys) = (drafting.batch.items.len(), drafting.batch.keys.len());
     drafting.near = stamp;
     drafting.finish();
-    if let Some(problem) = drafting.problem {
+    if let Some(problem) = drafting.problem.take() {
         return Err(problem);
     }
     // Names that differ only in bytes that could not be decoded would become one sensor.
-    if !drafting.batch.keys[keys..].is_ascii() && drafting.batch.keys[keys..].contains(char::REPLACEMENT_CHARACTER) {
-        drafting.batch.items.truncate(items);
+    let mut keys = drafting.readings().iter().map(|item| &drafting.batch.keys[item.key.range()]);
+    if has_undecodable && keys.any(|key| key.contains(char::REPLACEMENT_CHARACTER)) {
         return Err(Problem::Unreadable("the sensor's name is not UTF-8: save the file as UTF-8".into()));
     }
-    Ok(Concluded { stamp, is_reading: drafting.batch.items.len() > items, stray_text: drafting.stray_text })
+    Ok(Concluded { stamp, is_reading: !drafting.readings().is_empty(), stray_text: drafting.stray_text })
 }
 
 /// Whether a cell could be a number that the plain parser would miss or misread.

@@ -1,34 +1,32 @@
 //! Builds readings from the fields that a format finds.
 
+mod commit;
+mod workspace;
+
 use std::num::{NonZeroU32, NonZeroU64};
-use std::ops::Range;
 
 use edgecep_core::{FieldId, Timestamp, Value};
 use xxhash_rust::xxh64::xxh64;
 
-use super::batch::{self, Batch, Item, Place};
+pub use self::workspace::Workspace;
+use super::batch::{self, Batch, Extent, Item, Place};
 use super::plan::{Path, Plan, Target};
-use super::repeats::Repeats;
 use super::stamp;
-use super::{Collector, FieldSurvey, Interest, Problem, Raw, Spelling};
+use super::{Collector, Interest, Problem, Raw, Spelling};
 use crate::compile::{Rulebook, Words};
 use crate::config::input::Cleaning;
 use crate::units::excerpt;
 
 /// The most readings in one message.
-pub const MAX_RECORDS: usize = 10_000;
+const MAX_RECORDS: usize = 10_000;
 const MAX_TAG_BYTES: usize = 1024;
 
-/// A reading so far. Its text is cut just past each limit, which is enough for the engine to refuse it.
-#[derive(Default)]
+/// A reading so far. Its values are at the end of the batch's, and its text is somewhere among the batch's keys.
+#[derive(Clone, Copy, Default)]
 struct Draft {
-    values: Vec<u8>,
-    text: String,
-    key_parts: Vec<Range<usize>>,
+    first_value: usize,
     /// The key that the format gives.
-    own_key: Range<usize>,
-    tag_name: String,
-    tag_value: String,
+    own_key: Place,
     tag: Option<NonZeroU32>,
     is_bad_quality: bool,
     stamp: Option<Timestamp>,
@@ -36,65 +34,19 @@ struct Draft {
     has_value: bool,
 }
 
-impl Draft {
-    #[inline]
-    fn reset(&mut self, key_parts: usize) {
-        self.values.clear();
-        self.text.clear();
-        self.key_parts.clear();
-        self.key_parts.resize(key_parts, 0..0);
-        self.tag_name.clear();
-        self.tag_value.clear();
-        (self.own_key, self.tag) = (0..0, None);
-        (self.is_bad_quality, self.stamp, self.unique, self.has_value) = (false, None, None, false);
-    }
-
-    /// Starts a record with what its envelope says.
-    fn inherit(&mut self, envelope: &Draft) {
-        self.reset(0);
-        self.values.extend(&envelope.values);
-        self.text.push_str(&envelope.text);
-        self.key_parts.extend_from_slice(&envelope.key_parts);
-        (self.own_key, self.stamp) = (envelope.own_key.clone(), envelope.stamp);
-    }
-
-    #[inline]
-    fn keep(&mut self, text: &str, limit: usize) -> Range<usize> {
-        let start = self.text.len();
-        self.text.push_str(cut(text, limit));
-        start..self.text.len()
-    }
+/// What a message says outside its records, all of which inherit it.
+#[derive(Clone, Copy, Default)]
+struct Envelope {
+    values: Place,
+    key_parts: usize,
+    own_key: Place,
+    stamp: Option<Timestamp>,
 }
 
+/// Text is cut just past its limit, which is enough for the engine to refuse it.
 #[inline]
 fn cut(text: &str, limit: usize) -> &str {
     if text.len() <= limit { text } else { &text[..text.ceil_char_boundary(limit + 1)] }
-}
-
-/// What lasts from one message to the next.
-pub struct Workspace {
-    draft: Draft,
-    envelope: Draft,
-    pub survey: FieldSurvey,
-    settings: Vec<(FieldId, String)>,
-    repeats: Repeats,
-}
-
-impl Workspace {
-    pub fn new(book: &Rulebook) -> Workspace {
-        let settings = book
-            .compiled
-            .fields_from(crate::compile::FieldOrigin::Setting)
-            .map(|(field, name)| (field, name.into()))
-            .collect();
-        Workspace {
-            draft: Draft::default(),
-            envelope: Draft::default(),
-            survey: FieldSurvey::new(book),
-            settings,
-            repeats: Repeats::default(),
-        }
-    }
 }
 
 /// Collects one message, or one row of a table.
@@ -103,6 +55,10 @@ pub struct Drafting<'a> {
     plan: &'a Plan,
     workspace: &'a mut Workspace,
     pub batch: &'a mut Batch,
+    /// How much the batch had before this message.
+    start: Extent,
+    draft: Draft,
+    envelope: Envelope,
     /// The key if nothing else gives one.
     default_key: &'a str,
     /// The name of a bare value.
@@ -113,7 +69,7 @@ pub struct Drafting<'a> {
     pub problem: Option<Problem>,
     /// A field that has text where rules need a number.
     pub stray_text: Option<FieldId>,
-    pub records: usize,
+    records: usize,
 }
 
 impl<'a> Drafting<'a> {
@@ -126,10 +82,14 @@ impl<'a> Drafting<'a> {
         default_key: &'a str,
         near: Timestamp,
     ) -> Self {
+        workspace.forget_draft(0);
         Drafting {
             book,
             plan,
             workspace,
+            start: batch.extent(),
+            draft: Draft { first_value: batch.values.len(), ..Draft::default() },
+            envelope: Envelope::default(),
             batch,
             default_key,
             bare_name: "value",
@@ -141,20 +101,27 @@ impl<'a> Drafting<'a> {
         }
     }
 
+    /// Takes all that came of the message out of the batch, and is ready for its fields.
+    pub fn restart(&mut self) {
+        self.batch.truncate(self.start);
+        self.workspace.forget_draft(0);
+        (self.draft, self.records) = (Draft { first_value: self.start.values, ..Draft::default() }, 0);
+    }
+
+    /// The readings that the message has given.
     #[inline]
-    pub fn begin(&mut self) {
-        self.workspace.draft.reset(self.plan.key_parts);
-        self.records = 0;
+    pub fn readings(&self) -> &[Item] {
+        &self.batch.items[self.start.items..]
     }
 
     #[inline]
     pub fn has_value(&self) -> bool {
-        self.workspace.draft.has_value
+        self.draft.has_value
     }
 
     #[inline]
     pub fn stamp_so_far(&self) -> Option<Timestamp> {
-        self.workspace.draft.stamp
+        self.draft.stamp
     }
 
     /// Takes a value for which there is a plan.
@@ -166,7 +133,7 @@ impl<'a> Drafting<'a> {
             [target] => is_some = self.apply_to(target, raw),
             targets => targets.iter().for_each(|target| is_some |= self.apply_rarely(target, raw)),
         }
-        self.workspace.draft.has_value |= is_some && !path.is_label;
+        self.draft.has_value |= is_some && !path.is_label;
     }
 
     #[inline(never)]
@@ -206,21 +173,28 @@ impl<'a> Drafting<'a> {
             Value::Spelled(text, number) if text.len() > limit => Value::Number(number),
             other => other,
         };
-        batch::pack(&mut self.workspace.draft.values, field, value);
+        batch::pack(&mut self.batch.values, field, value);
         true
     }
 
-    #[inline]
+    #[inline(always)]
+    fn keep_key(&mut self, text: &str) -> Place {
+        let start = self.batch.keys.len();
+        self.batch.keys.push_str(cut(text, self.book.config.limits.key_bytes.into()));
+        Place::new(start..self.batch.keys.len())
+    }
+
+    #[inline(always)]
     fn keep_key_part(&mut self, part: usize, text: &str) {
-        let draft = &mut self.workspace.draft;
-        draft.key_parts[part] = draft.keep(text, self.book.config.limits.key_bytes.into());
+        let place = self.keep_key(text);
+        self.workspace.key_parts.push((part, place));
     }
 
     #[inline(never)]
     fn take_other(&mut self, target: &Target, raw: Raw<'_>) {
         let mut scratch = Spelling::new();
-        let (Some(text), draft) = (raw.spelling(&mut scratch), &mut self.workspace.draft) else {
-            self.workspace.draft.is_bad_quality |= matches!(target, Target::TagQuality);
+        let (Some(text), draft) = (raw.spelling(&mut scratch), &mut self.draft) else {
+            self.draft.is_bad_quality |= matches!(target, Target::TagQuality);
             return;
         };
         match target {
@@ -230,8 +204,8 @@ impl<'a> Drafting<'a> {
                 Err(error) => self.problem = Some(Problem::Stamp(error, excerpt(text))),
             },
             Target::Unique => draft.unique = NonZeroU64::new(xxh64(text.as_bytes(), 0)),
-            Target::TagName => cut(text, MAX_TAG_BYTES).clone_into(&mut draft.tag_name),
-            Target::TagValue => cut(text, MAX_TAG_BYTES).clone_into(&mut draft.tag_value),
+            Target::TagName => cut(text, MAX_TAG_BYTES).clone_into(&mut self.workspace.tag_name),
+            Target::TagValue => cut(text, MAX_TAG_BYTES).clone_into(&mut self.workspace.tag_value),
             Target::TagQuality => draft.is_bad_quality = !is_good_quality(raw),
             Target::Field { .. } => {}
         }
@@ -240,7 +214,7 @@ impl<'a> Drafting<'a> {
     /// Takes a value for which there is none. It can still make the message a reading.
     #[inline]
     pub fn pass_over(&mut self, raw: Raw<'_>) {
-        self.workspace.draft.has_value = self.has_value() || raw.value(false).is_some();
+        self.draft.has_value = self.has_value() || raw.value(false).is_some();
     }
 
     fn measurement(&mut self, name: &str, raw: Raw<'_>) {
@@ -254,80 +228,6 @@ impl<'a> Drafting<'a> {
     fn is_measured(&self, path: &str) -> bool {
         let is_below = |root: &str| path.strip_prefix(root).is_some_and(|rest| rest.starts_with('.'));
         self.plan.input.tags.is_none() && self.plan.input.root.as_deref().is_none_or(is_below)
-    }
-
-    /// Ends the message. If it had no records, it is itself the reading.
-    #[inline(always)]
-    pub fn finish(&mut self) {
-        if self.records == 0 {
-            self.commit();
-        }
-    }
-
-    #[inline(never)]
-    fn resolve_tag(&mut self) {
-        let draft = &mut self.workspace.draft;
-        if draft.is_bad_quality || draft.tag_name.is_empty() {
-            return;
-        }
-        let (name, value) = (std::mem::take(&mut draft.tag_name), std::mem::take(&mut draft.tag_value));
-        let split = self.plan.input.tags.as_ref().and_then(|tags| name.rsplit_once(tags.split.as_deref()?));
-        split.iter().for_each(|(sensor, _)| self.own_key(sensor));
-        self.tag(split.map_or(&name, |(_, field)| field), Raw::Text(&value));
-        (self.workspace.draft.tag_name, self.workspace.draft.tag_value) = (name, value);
-    }
-
-    #[inline(always)]
-    fn commit(&mut self) {
-        if self.plan.input.tags.is_some() {
-            self.resolve_tag();
-        }
-        let (draft, keys) = (&self.workspace.draft, &mut self.batch.keys);
-        if !draft.has_value || draft.is_bad_quality {
-            return;
-        }
-        let start = keys.len();
-        for part in draft.key_parts.iter().filter(|part| !part.is_empty()) {
-            if keys.len() > start {
-                keys.push('/');
-            }
-            keys.push_str(&draft.text[part.clone()]);
-        }
-        if draft.key_parts.is_empty() {
-            let own = &draft.text[draft.own_key.clone()];
-            keys.push_str(if own.is_empty() {
-                cut(self.default_key, self.book.config.limits.key_bytes.into())
-            } else {
-                own
-            });
-        }
-        if keys.len() == start {
-            self.problem = Some(Problem::NoKey);
-            return;
-        }
-        let (interval, tag) = (self.plan.input.drop_repeats, draft.tag.map_or(0, NonZeroU32::get));
-        if interval > 0 && self.workspace.repeats.has(&keys[start..], tag, &draft.values, self.near, interval) {
-            return keys.truncate(start);
-        }
-        let sensors = &self.book.config.sensors;
-        let device = sensors.known_as(&keys[start..]).map_or(0, |(key, device)| {
-            keys.replace_range(start.., key);
-            device
-        });
-        let first_value = self.batch.values.len();
-        self.batch.values.extend_from_slice(&draft.values);
-        for (field, name) in &self.workspace.settings {
-            batch::pack(&mut self.batch.values, *field, sensors.get(&keys[start..], name).unwrap_or(Value::Unset));
-        }
-        self.batch.items.push(Item {
-            input: self.book.lane(self.plan.index, device),
-            retained: self.retained,
-            stamp: draft.stamp,
-            unique: draft.unique,
-            key: Place::new(start..keys.len()),
-            values: Place::new(first_value..self.batch.values.len()),
-            tag: draft.tag,
-        });
     }
 }
 
@@ -370,30 +270,34 @@ impl Collector for Drafting<'_> {
     }
 
     fn tag(&mut self, name: &str, raw: Raw<'_>) {
-        self.workspace.draft.tag = NonZeroU32::new(xxh64(name.as_bytes(), 0) as u32 | 1);
+        self.draft.tag = NonZeroU32::new(xxh64(name.as_bytes(), 0) as u32 | 1);
         self.measurement(name, raw);
     }
 
     fn label(&mut self, name: &str, text: &str) {
         let had_value = self.has_value();
         self.field(name, Raw::Text(text));
-        self.workspace.draft.has_value = had_value;
+        self.draft.has_value = had_value;
     }
 
     fn own_key(&mut self, key: &str) {
-        self.workspace.draft.own_key = self.workspace.draft.keep(key, self.book.config.limits.key_bytes.into());
+        self.draft.own_key = self.keep_key(key);
     }
 
     fn stamp(&mut self, stamp: Timestamp) {
-        self.workspace.draft.stamp = Some(stamp);
+        self.draft.stamp = Some(stamp);
     }
 
     fn begin_record(&mut self) -> Result<(), String> {
-        let Workspace { draft, envelope, .. } = self.workspace;
+        let (Draft { first_value, own_key, stamp, .. }, values) = (self.draft, &mut self.batch.values);
         if self.records == 0 {
-            std::mem::swap(draft, envelope);
+            let (values, key_parts) = (Place::new(first_value..values.len()), self.workspace.key_parts.len());
+            self.envelope = Envelope { values, key_parts, own_key, stamp };
         }
-        draft.inherit(envelope);
+        let Envelope { own_key, stamp, .. } = self.envelope;
+        self.draft = Draft { first_value: values.len(), own_key, stamp, ..Draft::default() };
+        values.extend_from_within(self.envelope.values.range());
+        self.workspace.forget_draft(self.envelope.key_parts);
         self.records += 1;
         if self.records > MAX_RECORDS { Err(format!("it has more than {MAX_RECORDS} readings")) } else { Ok(()) }
     }

@@ -1,0 +1,104 @@
+//! Makes a reading of a draft: settles its key, and adds what the configuration knows of that sensor.
+
+use std::mem::take;
+use std::num::NonZeroU32;
+
+use edgecep_core::Value;
+
+use super::{Draft, Drafting};
+use crate::config::input::Tags;
+use crate::decode::batch::{self, Item, Place};
+use crate::decode::{Collector, Problem, Raw};
+
+impl Drafting<'_> {
+    /// Ends the message. If it had no records, it is itself the reading.
+    #[inline(always)]
+    pub fn finish(&mut self) {
+        match self.records {
+            0 => self.commit(),
+            1 => {}
+            _ => self.batch.tidy(self.start.items),
+        }
+        if self.readings().is_empty() {
+            self.batch.truncate(self.start);
+        }
+    }
+
+    #[inline(never)]
+    fn resolve_tag(&mut self, tags: &Tags) {
+        let (name, value) = (take(&mut self.workspace.tag_name), take(&mut self.workspace.tag_value));
+        if !self.draft.is_bad_quality && !name.is_empty() {
+            let split = tags.split.as_deref().and_then(|mark| name.rsplit_once(mark));
+            split.iter().for_each(|(sensor, _)| self.own_key(sensor));
+            self.tag(split.map_or(&name, |(_, field)| field), Raw::Text(&value));
+        }
+        (self.workspace.tag_name, self.workspace.tag_value) = (name, value);
+    }
+
+    #[inline(always)]
+    fn key(&mut self) -> Place {
+        match (self.plan.key_parts, self.workspace.key_parts.last()) {
+            (0, _) if self.draft.own_key.range().is_empty() => self.keep_key(self.default_key),
+            (0, _) => self.draft.own_key,
+            (1, Some(&(_, place))) => place,
+            _ => self.join_key_parts(),
+        }
+    }
+
+    #[inline(never)]
+    fn join_key_parts(&mut self) -> Place {
+        let (start, keys) = (self.batch.keys.len(), &mut self.batch.keys);
+        let places =
+            (0..self.plan.key_parts).filter_map(|part| self.workspace.key_parts.iter().rfind(|own| own.0 == part));
+        for (_, place) in places.filter(|(_, place)| !place.range().is_empty()) {
+            if keys.len() > start {
+                keys.push('/');
+            }
+            keys.extend_from_within(place.range());
+        }
+        Place::new(start..keys.len())
+    }
+
+    #[inline(always)]
+    pub(super) fn commit(&mut self) {
+        if let Some(tags) = &self.plan.input.tags {
+            self.resolve_tag(tags);
+        }
+        if !self.draft.has_value || self.draft.is_bad_quality {
+            return;
+        }
+        let (mut key, mut device) = (self.key(), 0);
+        if key.range().is_empty() {
+            self.problem = Some(Problem::NoKey);
+            return;
+        } else if self.plan.input.drop_repeats > 0 && self.is_repeat(key) {
+            return;
+        } else if !self.book.config.sensors.is_empty() {
+            (key, device) = self.add_settings(key);
+        }
+        let Draft { stamp, unique, tag, first_value, .. } = self.draft;
+        let (input, values) =
+            (self.book.lane(self.plan.index, device), Place::new(first_value..self.batch.values.len()));
+        self.batch.items.push(Item { input, retained: self.retained, stamp, unique, key, values, tag });
+    }
+
+    #[inline(never)]
+    fn is_repeat(&mut self, key: Place) -> bool {
+        let (key, values) = (&self.batch.keys[key.range()], &self.batch.values[self.draft.first_value..]);
+        let tag = self.draft.tag.map_or(0, NonZeroU32::get);
+        self.workspace.repeats.has(key, tag, values, self.near, self.plan.input.drop_repeats)
+    }
+
+    /// Adds what `[sensors]` says of a device. Returns its sensor's key, and which of that one's devices it is.
+    #[inline(never)]
+    fn add_settings(&mut self, name: Place) -> (Place, usize) {
+        let sensors = &self.book.config.sensors;
+        let known = sensors.known_as(&self.batch.keys[name.range()]);
+        let (key, device) = known.map_or((name, 0), |(key, device)| (self.keep_key(key), device));
+        for (field, setting) in &self.workspace.settings {
+            let value = sensors.get(&self.batch.keys[key.range()], setting).unwrap_or(Value::Unset);
+            batch::pack(&mut self.batch.values, *field, value);
+        }
+        (key, device)
+    }
+}
