@@ -8,7 +8,7 @@ use edgecep_core::Timestamp;
 use crate::alert::Published;
 use crate::compile::Rulebook;
 use crate::config::test::{Expected, Line, Test};
-use crate::decode::{Batch, Decoder, Message};
+use crate::decode::{Decoder, Message, Problem};
 use crate::diagnostic::Diagnostic;
 use crate::pipeline::Output;
 use crate::replay::{Observer, Player, Summary};
@@ -65,7 +65,7 @@ pub fn run(book: &Arc<Rulebook>, test: &Test) -> anyhow::Result<Option<String>> 
         );
     }
     let mut player = Player::new(book, Recorder { test, alerts: Vec::new(), notices: Vec::new() }, true)?;
-    let (mut decoder, mut batch) = (Decoder::new(book), Batch::default());
+    let mut decoder = Decoder::new(book).with_catch_all();
     player.set_time(test.start);
     for line in &test.lines {
         let arrival = Timestamp(test.start.0 + line.at);
@@ -79,13 +79,9 @@ pub fn run(book: &Arc<Rulebook>, test: &Test) -> anyhow::Result<Option<String>> 
             Err(reason) => return render(line.span.error(reason)),
         };
         let message = Message { topic, payload: &payload, retained: line.retained };
-        let outcome = player.play_message(&mut decoder, message, arrival, &mut batch, |decoder, batch| {
-            match decoder.decode(message, arrival, batch) {
-                outcome if outcome.is_wanted => outcome,
-                _ => decoder.decode_without_topic(message, arrival, batch),
-            }
-        });
-        if let Some(problem) = outcome.problem {
+        let outcome = player.play_message(&mut decoder, message, arrival);
+        // A stamp that cannot be read costs the running agent no reading, so a test may well be about one.
+        if let Some(problem) = outcome.problem.filter(|problem| !matches!(problem, Problem::Stamp(..))) {
             return render(line.span.error(format!("this message cannot be read: {problem}")));
         } else if !outcome.is_wanted && !decoder.covers(topic) {
             return render(line.span.error(format!("no input's `topic` fits `{topic}`")));

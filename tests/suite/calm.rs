@@ -1,7 +1,7 @@
 //! The engine passes over values that cannot set a rule off, unless it is tracing. Both ways must agree.
 
 use edgecep::compile::Rulebook;
-use edgecep::decode::{Batch, Decoder, Message};
+use edgecep::decode::{Decoder, Message};
 use edgecep::replay::{Player, Summary};
 use edgecep_core::Timestamp;
 use edgecep_tests::{Gathered, START_MS, sources};
@@ -53,7 +53,7 @@ fn passing_over_calm_values_changes_nothing() {
         let Ok(book) = Rulebook::from_sources(&sources(&config)) else { continue };
         let mut players = [(); 2].map(|()| Player::new(&book, Gathered::default(), true).unwrap());
         players[1].pipeline.trace();
-        let (mut decoder, mut batch, mut time) = (Decoder::new(&book), Batch::default(), START_MS);
+        let (mut decoder, mut time) = (Decoder::new(&book), START_MS);
         let inputs = &["plain", "stamped", "held"][..random.usize(1..=3)];
         for _ in 0..60 {
             time += random.i64(0..1500);
@@ -62,10 +62,7 @@ fn passing_over_calm_values_changes_nothing() {
             let payload = format!(r#"{{{overridden}"v":{},"t":{}}}"#, random.u8(0..10), time - random.i64(0..900));
             let message = Message { topic: &topic, payload: payload.as_bytes(), retained: random.u8(0..20) == 0 };
             let states = players.each_mut().map(|player| {
-                let arrival = Timestamp(time * 1000);
-                player.play_message(&mut decoder, message, arrival, &mut batch, |decoder, batch| {
-                    decoder.decode(message, arrival, batch)
-                });
+                player.play_message(&mut decoder, message, Timestamp(time * 1000));
                 let sensors = player.pipeline.engine().sensors();
                 let latest: Vec<_> = sensors.map(|(key, _, values)| (key, values.collect::<Vec<_>>())).collect();
                 format!("{latest:?} {:?}", player.pipeline.next_deadline())

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use edgecep::decode::{Batch, Decoder, Message};
+use edgecep::decode::{Decoder, Message};
 use edgecep::replay::{Player, Summary};
 use edgecep_core::Timestamp;
 use edgecep_tests::{Gathered, INPUT, START_MS, book, briefs, captured, json, replay};
@@ -100,19 +100,12 @@ fn play(
     mut between: impl FnMut(&mut Player<Gathered>),
 ) -> Player<Gathered> {
     let book = book(config);
-    let (mut player, mut decoder, mut batch) =
-        (Player::new(&book, Gathered::default(), true).unwrap(), Decoder::new(&book), Batch::default());
+    let (mut player, mut decoder) =
+        (Player::new(&book, Gathered::default(), true).unwrap(), Decoder::new(&book).with_catch_all());
     for (time, topic, payload) in readings {
         let (message, arrival) =
             (Message { topic, payload: payload.as_bytes(), retained: false }, Timestamp(time * 1000));
-        let has_topic = book.config.inputs[0].topic.is_some();
-        player.play_message(&mut decoder, message, arrival, &mut batch, |decoder, batch| {
-            if has_topic {
-                decoder.decode(message, arrival, batch)
-            } else {
-                decoder.decode_without_topic(message, arrival, batch)
-            }
-        });
+        player.play_message(&mut decoder, message, arrival);
         between(&mut player);
     }
     player

@@ -10,7 +10,7 @@ use super::listening::{self, Listening};
 use crate::config::broker::DEFAULT_URL;
 use crate::diagnostic::UsageError;
 use crate::discover::{self, Traffic};
-use crate::replay::{self, Lines, Summary};
+use crate::replay::{Lines, Summary, capture};
 use crate::units::{self, Length, counted};
 use crate::{clock, mqtt};
 
@@ -52,7 +52,7 @@ fn gather(arguments: &Arguments) -> anyhow::Result<Traffic> {
     let lines =
         lines.with_context(|| format!("cannot read {} (a broker's URL begins with mqtt://)", arguments.source))?;
     let mut summary = Summary::default();
-    replay::read_capture(lines, &mut summary, |captured, _, _| traffic.add(captured.message(), captured.arrival))?;
+    capture::read(lines, &mut summary, |message, arrival, _, _| traffic.add(message, arrival))?;
     if traffic.is_empty() {
         bail!(
             "{} is not a capture, as `edgecep record` writes them. A table needs no `init`: give `replay` any configuration with the rules",

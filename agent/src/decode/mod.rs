@@ -73,6 +73,7 @@ pub struct Decoder {
     pub workspace: Workspace,
     pub formats: FormatState,
     captures: Vec<Range<usize>>,
+    catch_all: Option<usize>,
     /// What this gateway's alerts have after their id.
     own_signature: String,
 }
@@ -82,6 +83,7 @@ pub struct Decoder {
 pub struct Outcome {
     /// Some input's topic fits it.
     pub is_wanted: bool,
+    pub readings: usize,
     pub problem: Option<Problem>,
 }
 
@@ -98,6 +100,7 @@ impl Decoder {
             workspace: Workspace::new(book),
             formats: FormatState::default(),
             captures: Vec::new(),
+            catch_all: None,
             own_signature: format!(
                 "\",\"gateway\":{},\"rule\":",
                 serde_json::Value::from(book.config.gateway.as_str())
@@ -131,31 +134,27 @@ impl Decoder {
             .any(|pattern| pattern.matches(topic, &mut self.captures))
     }
 
+    /// Has a message that fits no topic go through the first input that has none, with its topic for the key.
+    pub fn with_catch_all(self) -> Decoder {
+        Decoder { catch_all: self.plans.iter().position(|plan| plan.input.topic.is_none()), ..self }
+    }
+
     /// Adds a message's readings to `batch`, through each input whose topic fits.
     pub fn decode(&mut self, message: Message<'_>, arrival: Timestamp, batch: &mut Batch) -> Outcome {
-        let mut outcome = Outcome::default();
+        let (mut outcome, before) = (Outcome::default(), batch.items.len());
         if self.is_own(message) {
             return outcome;
         }
         for index in 0..self.plans.len() {
             if Decoder::fits(&self.plans[index], message.topic, &mut self.captures) {
-                outcome = Outcome {
-                    is_wanted: true,
-                    problem: self.decode_through(index, message, arrival, batch).or(outcome.problem),
-                };
+                outcome.problem = self.decode_through(index, message, arrival, batch).or(outcome.problem);
+                outcome.is_wanted = true;
             }
         }
-        outcome
-    }
-
-    /// Takes a message through an input that has no topic, with its topic for the key.
-    pub fn decode_without_topic(&mut self, message: Message<'_>, arrival: Timestamp, batch: &mut Batch) -> Outcome {
-        self.captures.clear();
-        let index = self.plans.iter().position(|plan| plan.input.topic.is_none());
-        Outcome {
-            is_wanted: index.is_some(),
-            problem: index.and_then(|index| self.decode_through(index, message, arrival, batch)),
+        if let Some(index) = self.catch_all.filter(|_| !outcome.is_wanted) {
+            (outcome.is_wanted, outcome.problem) = (true, self.decode_through(index, message, arrival, batch));
         }
+        Outcome { readings: batch.items.len() - before, ..outcome }
     }
 
     fn decode_through(

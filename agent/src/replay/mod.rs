@@ -19,7 +19,6 @@ use anyhow::{Context, bail};
 use edgecep_core::Timestamp;
 use jiff::tz::TimeZone;
 
-use self::capture::Captured;
 pub use self::cells::DecimalMark;
 pub use self::lines::Lines;
 pub use self::player::Player;
@@ -28,7 +27,6 @@ pub use self::summary::Summary;
 use self::table::{Interruption, Table};
 use crate::compile::Rulebook;
 use crate::config::input::DateOrder;
-use crate::decode::stamp::StampReader;
 use crate::decode::{Batch, Decoded, Decoder, Problem};
 use crate::pipeline::Output;
 use crate::units::excerpt;
@@ -102,7 +100,7 @@ impl Recording {
             }
             Lines::new(file)
         };
-        if !reusable && lines.peek()?.lines().next().is_some_and(Captured::resembles) {
+        if !reusable && lines.peek()?.lines().next().is_some_and(capture::resembles) {
             return Ok(Recording::Stream(lines));
         }
         let mut spool = tempfile::tempfile().context("cannot make a temporary file")?;
@@ -127,7 +125,7 @@ impl Recording {
             Recording::File(file) => {
                 let (opening, progress) =
                     (Lines::of_file(&file)?.opening()?, Progress::through(file.metadata()?.len()));
-                if !opening.is_empty() && !opening.iter().any(|line| Captured::resembles(line)) {
+                if !opening.is_empty() && !opening.iter().any(|line| capture::resembles(line)) {
                     let (player, summary) = replay_table(book, file, options, &progress, observer)?;
                     return Ok(player.finish(drain, summary));
                 }
@@ -140,35 +138,12 @@ impl Recording {
     }
 }
 
-/// Hands each message of a capture to `take`, which is told whether more are at hand and says whether to go on.
-pub fn read_capture(
-    mut lines: Lines,
-    summary: &mut Summary,
-    mut take: impl FnMut(&Captured<'_>, &Lines, &mut Summary) -> bool,
-) -> anyhow::Result<()> {
-    let (stamps, mut near, mut text) =
-        (StampReader { zone: TimeZone::system(), order: None }, Timestamp(0), String::new());
-    while let Some(line) = lines.next_line()? {
-        line.trim().clone_into(&mut text);
-        match Captured::parse(&text, &stamps, near) {
-            Ok(captured) if take(&captured, &lines, summary) => near = captured.arrival,
-            Ok(_) => break,
-            Err(_) if text.is_empty() => {}
-            Err(reason) => summary.skip(lines.number, "unreadable", &reason),
-        }
-    }
-    Ok(())
-}
-
 fn replay_capture<O: Observer>(player: &mut Player<O>, lines: Lines, progress: &Progress) -> anyhow::Result<Summary> {
     let book = player.pipeline.book().clone();
-    let (mut decoder, mut batch, mut summary) = (Decoder::new(&book), Batch::default(), Summary::default());
-    read_capture(lines, &mut summary, |captured, lines, summary| {
-        let (message, arrival) = (captured.message(), captured.arrival);
-        let outcome = player.play_message(&mut decoder, message, arrival, &mut batch, |decoder, batch| {
-            decoder.decode(message, arrival, batch)
-        });
-        match (outcome.problem, batch.items.is_empty()) {
+    let (mut decoder, mut summary) = (Decoder::new(&book), Summary::default());
+    capture::read(lines, &mut summary, |message, arrival, lines, summary| {
+        let outcome = player.play_message(&mut decoder, message, arrival);
+        match (outcome.problem, outcome.readings == 0) {
             (Some(problem), false) => summary.complain(lines.number, &problem.to_string()),
             (Some(problem @ Problem::Oversized { .. }), true) => {
                 summary.skip(lines.number, "too large", &problem.to_string())

@@ -16,6 +16,7 @@ pub struct Player<O> {
     offset: Option<Micros>,
     now: Micros,
     readings: u64,
+    batch: Batch,
     /// A table's times are right however old. A capture's can be those of a clock that was never set.
     trusts_clock: bool,
 }
@@ -26,7 +27,7 @@ impl<O: Observer> Player<O> {
         if observer.wants_trace() {
             pipeline.trace();
         }
-        Ok(Player { pipeline, observer, offset: None, now: 0, readings: 0, trusts_clock })
+        Ok(Player { pipeline, observer, offset: None, now: 0, readings: 0, batch: Batch::default(), trusts_clock })
     }
 
     /// Sets the clock, which lets no time pass until the next reading or [`Player::advance`].
@@ -58,7 +59,7 @@ impl<O: Observer> Player<O> {
     }
 
     #[inline]
-    pub fn read(&mut self, reading: Decoded<'_>, arrival: Timestamp) {
+    fn read(&mut self, reading: Decoded<'_>, arrival: Timestamp) {
         self.readings += 1;
         self.observer.reading(self.pipeline.book(), &reading, arrival);
         self.pipeline.read(self.now, reading, &mut self.observer);
@@ -74,21 +75,16 @@ impl<O: Observer> Player<O> {
         }
     }
 
-    /// Plays one message of traffic. `decode` picks its inputs.
-    pub fn play_message(
-        &mut self,
-        decoder: &mut Decoder,
-        message: Message<'_>,
-        arrival: Timestamp,
-        batch: &mut Batch,
-        decode: impl FnOnce(&mut Decoder, &mut Batch) -> Outcome,
-    ) -> Outcome {
+    /// Plays one message of traffic.
+    pub fn play_message(&mut self, decoder: &mut Decoder, message: Message<'_>, arrival: Timestamp) -> Outcome {
         self.set_time(arrival);
+        let mut batch = std::mem::take(&mut self.batch);
         batch.clear();
-        let outcome = decode(decoder, batch);
+        let outcome = decoder.decode(message, arrival, &mut batch);
         decoder.formats.learnt.clear();
         outcome.problem.iter().for_each(|problem| self.pipeline.notices().note_problem(message.topic, problem));
         batch.readings().for_each(|reading| self.read(reading, arrival));
+        self.batch = batch;
         self.advance();
         outcome
     }
