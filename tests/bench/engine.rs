@@ -50,7 +50,7 @@ fn main() {
     for name in
         all.config.rule_names().filter(|name| arguments.len() < 2 || arguments.iter().any(|wanted| wanted == name))
     {
-        let book = edgecep::compile::Rulebook::compile(all.narrowed_to(all.find_rule(name).unwrap())).unwrap();
+        let book = all.narrowed_to(all.find_rule(name).unwrap()).unwrap();
         let mut memory = vec![0; book.footprint.words as usize];
         let runs = (0..5).map(|_| {
             let (mut engine, mut count) = (Engine::new(book.program(), &mut memory).unwrap(), Count(0));

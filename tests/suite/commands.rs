@@ -76,6 +76,15 @@ fn standard_input_takes_a_table_or_a_capture() {
 }
 
 #[test]
+fn a_rule_replayed_alone_takes_text_for_silence_as_it_does_among_the_others() {
+    let config = rule("when = 't > 60'") + "[[rule]]\nname = 'dead'\nsilent_for = '5s'\nfield = 't'";
+    let folder = Folder::with(&[("a.toml", &config), ("a.csv", "time,t\n0,20\n4,ERR\n8,ERR\n")]);
+    let all = folder.stdout("replay a.toml a.csv");
+    assert!(all.contains(r#""rule":"dead","kind":"raised""#), "{all}");
+    assert_eq!(folder.stdout("replay a.toml a.csv --rule dead"), all);
+}
+
+#[test]
 fn rules_come_from_a_folder_too() {
     let json_rule = json!({ "rule": [{ "name": "low", "when": "t < 25" }] }).to_string();
     let main = format!("rules_dir = 'rules'\n{INPUT}");

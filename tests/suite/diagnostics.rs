@@ -102,6 +102,15 @@ fn doubtful_patterns_only_warn() {
 }
 
 #[test]
+fn a_clear_limit_on_the_wrong_side_is_warned_of() {
+    let cases = [("v > 60", "v < 65", 1), ("v <= 2", "v >= 2", 1), ("v > 60", "v <= 60", 0), ("v > 60", "w < 65", 0)];
+    for (when, clear, warnings) in cases {
+        let book = book(&format!("{INPUT}[[rule]]\nname = 'r'\nwhen = '{when}'\nclear = '{clear}'"));
+        assert_eq!(book.warnings.len(), warnings, "{when}, {clear}");
+    }
+}
+
+#[test]
 fn a_rules_fingerprint_follows_its_meaning_and_not_its_spelling() {
     let fingerprint = |rule: &str| book(&format!("{INPUT}[[rule]]\nname = 'r'\n{rule}")).program().rules[0].fingerprint;
     let plain = fingerprint("when = 'rise(v, 1m) > 2'\nfor = '90s'");

@@ -141,3 +141,30 @@ fn a_field_that_no_row_carries_is_named_with_its_likely_twin() {
         ["no reading has carried the field `temperature`, which is named by `r`; did you mean `temp`?"]
     );
 }
+
+#[test]
+fn a_sensor_that_a_rule_names_and_no_row_has_is_named_with_its_likely_twin() {
+    let book = book(&format!("{INPUT}[[rule]]\nname = 'r'\nwhen = \"t > of('tank-bb', t) + of('tank-a', t)\""));
+    let table = b"time,sensor,t\n1,tank-a,1\n2,tank-b,1\n";
+    assert_eq!(
+        try_replay(&book, table, &TableOptions::default(), false).unwrap().1.warnings(),
+        ["no reading has come from the sensor `tank-bb`, which is named by `r`; did you mean `tank-b`?"]
+    );
+}
+
+#[test]
+fn sparse_rows_pass_twice_through_the_repeated_hour() {
+    let book = book(&format!(
+        "{INPUT}time_zone = 'CET-1CEST,M3.5.0,M10.5.0/3'\n[[rule]]\nname = 'r'\nsteps = [{{ begin = 'a', where = 't > 0' }}]"
+    ));
+    let mut rows = ["01:00", "01:50", "02:40", "02:30", "03:20", "04:10"].map(|time| format!("2025-10-26 {time},1\n"));
+    for _ in 0..2 {
+        let table = format!("time,t\n{}", rows.concat());
+        let alerts = briefs(&try_replay(&book, table.as_bytes(), &TableOptions::default(), false).unwrap().0.alerts);
+        assert_eq!(
+            alerts.iter().map(|alert| &alert[..5]).collect::<Vec<_>>(),
+            ["23:00", "23:50", "00:40", "01:30", "02:20", "03:10"]
+        );
+        rows.reverse();
+    }
+}

@@ -10,7 +10,7 @@ use crate::compile::Rulebook;
 use crate::decode::stamp::StampReader;
 use crate::diagnostic::{UsageError, quoted_list};
 use crate::insight::{Account, Extent, Survey};
-use crate::units::{Printable, counted};
+use crate::units::{Printable, counted, parse_duration};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -49,6 +49,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let read_time = |text: String| {
         StampReader { zone: zone.clone(), order: playback.table.date_order }
             .read(&text, Timestamp(0))
+            // A table of elapsed seconds begins at the epoch.
+            .or_else(|_| parse_duration(&text).map(Timestamp))
             .map_err(|_| UsageError::new(format!("`{text}` is not a time such as \"2025-03-12 14:03\"")))
     };
     let at = at.map(read_time).transpose()?;

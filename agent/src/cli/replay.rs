@@ -76,7 +76,7 @@ impl Playback {
 /// The same configuration with only one rule, if one is named.
 pub fn narrow(book: Arc<Rulebook>, rule: Option<&str>) -> anyhow::Result<Arc<Rulebook>> {
     let Some(name) = rule else { return Ok(book) };
-    Ok(Rulebook::compile(book.narrowed_to(book.find_rule(name)?))?)
+    Ok(book.narrowed_to(book.find_rule(name)?)?)
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {

@@ -1,9 +1,30 @@
-//! Warnings about patterns that will run, but perhaps not as their author hopes.
+//! Warnings about rules that will run, but perhaps not as their author hopes.
 
-use edgecep_core::program::{AfterMatch, Comparison, Expr, ExprId, Link, Pattern, Program, Source, Target, Wait};
+use edgecep_core::program::{AfterMatch, Comparison, Expr, ExprId, Link, Pattern, Program, Source, Target, Wait, When};
 
 use crate::config::rule::{self, Rule};
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Span};
+
+/// Finds a `clear` limit on the wrong side of the rule's own.
+pub fn flapping(program: &Program<'_>, when: &When, clear: Span) -> Option<Diagnostic> {
+    use Comparison::{AtLeast, AtMost, Greater, Less};
+    let [raises, clears] = [when.condition, when.clear?].map(|id| program.exprs[usize::from(id)]);
+    let (Expr::Threshold(up, Source::Latest, field, limit), Expr::Threshold(down, Source::Latest, other, reset)) =
+        (raises, clears)
+    else {
+        return None;
+    };
+    let overlaps = match (up, down) {
+        (AtLeast, AtMost) | (AtMost, AtLeast) if limit == reset => true,
+        (Greater | AtLeast, Less | AtMost) => reset > limit,
+        (Less | AtMost, Greater | AtLeast) => reset < limit,
+        (Greater | AtLeast, Greater | AtLeast) | (Less | AtMost, Less | AtMost) => true,
+        _ => false,
+    };
+    let warning =
+        clear.warning("some values satisfy both `when` and `clear`, and would raise and clear the alarm by turns");
+    (field == other && overlaps).then(|| warning.help("move this limit to the safe side of the other"))
+}
 
 pub fn pattern(program: &Program<'_>, rule: &Rule, settings: &rule::Pattern, pattern: &Pattern) -> Vec<Diagnostic> {
     let steps = pattern.steps.of(program.steps);

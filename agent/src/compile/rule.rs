@@ -1,5 +1,7 @@
 //! Compiles one rule.
 
+use std::collections::BTreeSet;
+
 use edgecep_core::program::{self as core, Role, RuleKind};
 
 use super::builder::{Need, RuleBuilder};
@@ -9,7 +11,10 @@ use crate::config::rule::Watch;
 use crate::config::sensors::is_glob;
 use crate::diagnostic::{Diagnostic, Located};
 
-pub fn compile(mut builder: RuleBuilder<'_>) -> Result<(core::Rule, RuleInfo), Diagnostic> {
+pub fn compile(
+    mut builder: RuleBuilder<'_>,
+    silent_numbers: &BTreeSet<String>,
+) -> Result<(core::Rule, RuleInfo), Diagnostic> {
     let rule = builder.rule;
     let steps =
         if let Watch::Pattern(pattern) = &rule.watch { pattern::step_names(&pattern.steps)? } else { Vec::new() };
@@ -26,7 +31,9 @@ pub fn compile(mut builder: RuleBuilder<'_>) -> Result<(core::Rule, RuleInfo), D
             repeat: *repeat,
         }),
         Watch::Silence { after, field, expect, repeat } => {
-            field.iter().for_each(|field| _ = builder.field(field, Need::Anything));
+            if let Some(field) = field {
+                builder.field(field, if silent_numbers.contains(field) { Need::Number } else { Need::Anything });
+            }
             RuleKind::Silence(core::Silence {
                 after: *after,
                 expect: expected_keys(&mut builder, expect)?,

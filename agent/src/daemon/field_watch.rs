@@ -46,7 +46,8 @@ impl FieldWatch {
             );
         }
         self.looks += 1;
-        for finding in station.state.decoder.workspace.survey.findings(station.book()) {
+        let fields = station.state.decoder.workspace.survey.findings(station.book());
+        for finding in fields.into_iter().chain(station.state.pipeline.unheard_sensors()) {
             if self.looks < LOOKS.len() {
                 log::warn!("so far, {finding}")
             } else {

@@ -9,6 +9,7 @@ use crate::diagnostic::{nearest, quoted_list};
 use crate::units::excerpt;
 
 const MAX_NAMES: usize = 512;
+const MAX_SHOWN: usize = 30;
 /// After this many messages, only one in [`SAMPLE_EVERY`] is searched for names.
 const SEARCH_FIRST: u64 = 1000;
 const SAMPLE_EVERY: u64 = 61;
@@ -82,7 +83,9 @@ impl FieldSurvey {
                 Some(near) => format!("did you mean `{}`?", excerpt(near)),
                 None if self.names.is_empty() => "no field was seen at all".into(),
                 None => {
-                    format!("the fields seen are {}", quoted_list(self.names.iter().take(30).map(|name| excerpt(name))))
+                    let (shown, more) = (self.names.iter().take(MAX_SHOWN), self.names.len().saturating_sub(MAX_SHOWN));
+                    let more = if more > 0 { format!(", and {more} more") } else { String::new() };
+                    format!("the fields seen are {}{more}", quoted_list(shown.map(|name| excerpt(name))))
                 }
             };
             format!("no reading has carried the field `{name}`, which is named by {rules}; {hint}")

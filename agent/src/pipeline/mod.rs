@@ -6,6 +6,7 @@ mod recent;
 mod relay;
 mod saved;
 mod shelves;
+mod unheard;
 
 use std::sync::Arc;
 

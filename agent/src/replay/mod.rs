@@ -161,7 +161,7 @@ fn replay_capture<O: Observer>(player: &mut Player<O>, lines: Lines, progress: &
             player.observer.pause()
         }
     })?;
-    summary.unseen_fields = decoder.workspace.survey.findings(&book);
+    summary.unseen = decoder.workspace.survey.findings(&book);
     Ok(summary)
 }
 
@@ -198,9 +198,7 @@ fn without_lateness(book: &Arc<Rulebook>) -> anyhow::Result<Arc<Rulebook>> {
     if book.config.inputs.iter().all(|input| input.lateness == 0) {
         return Ok(book.clone());
     }
-    let mut config = book.config.clone();
-    config.inputs.iter_mut().for_each(|input| input.lateness = 0);
-    Ok(Rulebook::compile(config)?)
+    Ok(book.amended(|config| config.inputs.iter_mut().for_each(|input| input.lateness = 0))?)
 }
 
 type Pass = anyhow::Result<Result<Summary, Interruption>>;

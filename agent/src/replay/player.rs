@@ -89,8 +89,9 @@ impl<O: Observer> Player<O> {
         outcome
     }
 
-    pub fn finish(mut self, drain: bool, summary: Summary) -> (O, Summary) {
+    pub fn finish(mut self, drain: bool, mut summary: Summary) -> (O, Summary) {
         self.pipeline.finish(drain, &mut self.observer);
+        summary.unseen.extend(self.pipeline.unheard_sensors());
         let summary = Summary {
             readings: self.readings,
             sensors: self.pipeline.engine().key_usage().peak,

@@ -21,7 +21,8 @@ pub struct Summary {
     pub more_complaints: u64,
     /// Choices that were made for the user.
     pub remarks: Vec<String>,
-    pub unseen_fields: Vec<String>,
+    /// Fields and sensors that rules name, and that never came.
+    pub unseen: Vec<String>,
     pub troubles: BTreeMap<&'static str, u64>,
 }
 
@@ -48,7 +49,7 @@ impl Summary {
             .as_ref()
             .filter(|_| self.readings == 0)
             .map(|topic| format!("no reading came of it; no input's `topic` fits, for one, `{topic}`"));
-        self.complaints.iter().cloned().chain(more).chain(no_topic).chain(self.unseen_fields.iter().cloned()).collect()
+        self.complaints.iter().cloned().chain(more).chain(no_topic).chain(self.unseen.iter().cloned()).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::ops::ControlFlow;
 
 use anyhow::{Context, bail};
-use edgecep_core::Timestamp;
+use edgecep_core::{Micros, Timestamp};
 
 use super::cells::{self, AmbiguousNumber, DecimalMark, Row, Splitter};
 use super::columns;
@@ -15,9 +15,12 @@ use crate::compile::Rulebook;
 use crate::config::input::{DateOrder, Format};
 use crate::decode::stamp::{self, StampError};
 use crate::decode::{Batch, Drafting, FormatState, Message, Path, Plan, Problem, Raw, Target, Workspace};
-use crate::units::excerpt;
+use crate::units::{MINUTE, counted, excerpt};
 
 const BATCH_ROWS: usize = 4096;
+/// In the hour that a zone repeats, a row is taken to be near this far on from the last. So one that
+/// goes more than five minutes against the table's order is in the other pass through that hour.
+const LEAD: Micros = 25 * MINUTE;
 const COMMA_DOUBT: &str = "could mark decimals or thousands; settle it with --decimal comma or --decimal point";
 
 pub struct Table<'a> {
@@ -122,6 +125,7 @@ impl<'a> Table<'a> {
             workspace: Workspace::new(self.book),
             batch: Batch::default(),
             summary: Summary::default(),
+            first_stamp: None,
             near: Timestamp(0),
             ambiguity: None,
             has_undecodable: false,
@@ -157,7 +161,7 @@ impl<'a> Table<'a> {
                 return Ok(Err(Interruption::Unwanted));
             }
             if !has_more {
-                pass.summary.unseen_fields = pass.workspace.survey.findings(self.book);
+                pass.summary.unseen = pass.workspace.survey.findings(self.book);
                 return Ok(Ok(pass.summary));
             }
         }
@@ -169,7 +173,8 @@ struct Pass<'a> {
     workspace: Workspace,
     batch: Batch,
     summary: Summary,
-    /// The time of the last good row.
+    first_stamp: Option<Timestamp>,
+    /// Where the next row's time is looked for.
     near: Timestamp,
     ambiguity: Option<String>,
     has_undecodable: bool,
@@ -220,7 +225,7 @@ impl Pass<'_> {
     #[cold]
     fn odd_row_is_usable(&mut self, row: &Row<'_>) -> bool {
         let expected = self.table.columns.len();
-        let mismatch = format!("it has {}, and the header has {expected}", crate::units::counted(row.len(), "cell"));
+        let mismatch = format!("it has {}, and the header has {expected}", counted(row.len(), "cell"));
         if row.is_remark() {
             return false;
         } else if row.cells().skip(expected).any(|cell| !cell.is_empty()) {
@@ -255,7 +260,8 @@ impl Pass<'_> {
     fn account(&mut self, line: u64, outcome: Result<Concluded, Problem>) {
         match outcome {
             Ok(Concluded { stamp, is_reading, stray_text }) => {
-                self.near = stamp;
+                let is_newest_first = stamp < *self.first_stamp.get_or_insert(stamp);
+                self.near = Timestamp(stamp.0.saturating_add(if is_newest_first { -LEAD } else { LEAD }));
                 self.summary.without_values += u64::from(!is_reading);
                 if let Some(field) = stray_text {
                     self.summary.complain(

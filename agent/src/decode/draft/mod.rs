@@ -64,7 +64,7 @@ pub struct Drafting<'a> {
     /// The name of a bare value.
     pub bare_name: &'a str,
     pub retained: bool,
-    /// When it arrived, or the time of the row before.
+    /// When it arrived, or about when a row is expected to be.
     pub near: Timestamp,
     pub problem: Option<Problem>,
     /// A field that has text where rules need a number.
