@@ -3,12 +3,12 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::pattern::bits;
-use crate::program::{Program, Role, RuleField};
-use crate::row::{self, Misfit, Row};
+use crate::program::{Program, Role};
+use crate::row::{self, Misfit};
 use crate::rules::Rules;
-use crate::storage::{Arena, RuleStore};
+use crate::storage::Arena;
 use crate::timeline::{Held, Novelty};
-use crate::{FieldId, InputId, Loss, LossKind, Sink, Value, Values};
+use crate::{FieldId, InputId, Loss, LossKind, Micros, Sink, Value, Values};
 
 /// An entry of the program's `rule_fields`, in the list of all that name the same field.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -35,13 +35,24 @@ pub(crate) struct Marks {
 
 /// Where values come from.
 #[derive(Clone, Copy)]
-pub(crate) struct Origin<'a> {
-    /// With none, they are the caller's for all keys.
-    pub key: Option<usize>,
-    /// The inputs that they count as coming through, as a set.
-    pub inputs: u64,
-    /// The reading that they are of, if it comes in its turn.
-    pub reading: Option<&'a Held>,
+pub(crate) enum Origin<'a> {
+    /// A key's reading, in its turn.
+    Reading(usize, &'a Held),
+    /// A late reading or the caller, for a key. They count as coming through this set of inputs.
+    Aside(usize, u64),
+    /// The caller, for all keys. It may know when they changed.
+    Caller(Option<Micros>),
+}
+
+impl Origin<'_> {
+    #[inline]
+    fn inputs(&self) -> u64 {
+        match *self {
+            Origin::Reading(_, reading) => 1 << reading.input,
+            Origin::Aside(_, inputs) => inputs,
+            Origin::Caller(_) => 0,
+        }
+    }
 }
 
 pub(crate) struct Dispatch<'m> {
@@ -125,25 +136,24 @@ impl Rules<'_> {
     /// whether any rule is to be visited.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn stage<'a>(&mut self, origin: Origin<'_>, values: impl Values<'a>, sink: &mut dyn Sink) -> bool {
-        let live = origin.key.zip(origin.reading.filter(|reading| reading.novelty() == Novelty::Live));
         let mut is_staged = self.dispatch.has_sees_all;
         for (field, value) in values {
             let (mut link, mut loss) = (self.dispatch.first_link(field), None);
             while let Some((rule, index)) = self.dispatch.follow(&mut link) {
-                let is_absorbed = match (live, value) {
-                    (Some((key, reading)), Value::Number(number)) => {
-                        self.program.rules[rule].inputs & origin.inputs != 0
+                let is_absorbed = match (origin, value) {
+                    (Origin::Reading(key, reading), Value::Number(number)) if reading.novelty() == Novelty::Live => {
+                        self.program.rules[rule].inputs & origin.inputs() != 0
                             && self.store.absorb(rule, key, number, &reading.moment)
                     }
                     _ => false,
                 };
                 if !is_absorbed {
-                    loss = self.give(&origin, rule, index, &value).err().or(loss);
+                    loss = self.give(&origin, (rule, index), &value, sink).err().or(loss);
                     is_staged = true;
                 }
             }
             if let Some(misfit) = loss {
-                self.report_misfit(origin.key, field, misfit, sink);
+                self.report_misfit(&origin, field, misfit, sink);
             }
         }
         is_staged
@@ -151,24 +161,29 @@ impl Rules<'_> {
 
     /// `index` is that of the rule's field in the program.
     #[inline(never)]
-    fn give(&mut self, origin: &Origin<'_>, rule: usize, index: usize, value: &Value<'_>) -> Result<(), Misfit> {
-        let (program, store) = (&self.program, &mut self.store);
-        let field = &program.rule_fields[index];
-        let is_accepted = match (field.role, origin.key) {
-            (Role::Trigger | Role::Kept, _) => program.rules[rule].inputs & origin.inputs != 0,
-            (Role::Shared(name), None) => name.len == 0,
-            // What is stale replaces no shared value.
-            (Role::Shared(name), Some(key)) => {
-                origin.reading.is_some_and(|reading| reading.novelty() != Novelty::Outdated)
-                    && self.keys.name_as_bytes(key) == name.of(program.text.as_bytes())
+    fn give(
+        &mut self,
+        origin: &Origin<'_>,
+        (rule, index): (usize, usize),
+        value: &Value<'_>,
+        sink: &mut dyn Sink,
+    ) -> Result<(), Misfit> {
+        let (program, field) = (&self.program, &self.program.rule_fields[index]);
+        let (is_accepted, at) = match (field.role, *origin) {
+            (Role::Trigger | Role::Kept, _) => (program.rules[rule].inputs & origin.inputs() != 0, None),
+            (Role::Shared(name), Origin::Caller(at)) => (name.len == 0, at),
+            (Role::Shared(name), Origin::Reading(key, reading)) if reading.novelty() != Novelty::Outdated => {
+                (self.keys.name_as_bytes(key) == name.of(program.text.as_bytes()), reading.moment.known_label())
             }
+            // What is stale replaces no shared value.
+            (Role::Shared(_), _) => (false, None),
         };
         if is_accepted {
-            let at_hand = store.rooms[rule].at_hand();
-            row::store(&mut store.words[at_hand..], field.cell, *value, program.limits.text_bytes.into())?;
+            let at_hand = self.store.rooms[rule].at_hand();
+            row::store(&mut self.store.words[at_hand..], field.cell, *value, program.limits.text_bytes.into())?;
             let (marks, bit) = (&mut self.dispatch.marks[rule / 64], rule % 64);
             if let Role::Shared(_) = field.role {
-                marks.shared |= u64::from(share(store, rule, field)) << bit;
+                self.replace_shared(rule, field.cell, at, sink);
             } else {
                 marks.given |= 1 << bit;
                 marks.triggered |= u64::from(field.role == Role::Trigger) << bit;
@@ -178,21 +193,15 @@ impl Rules<'_> {
     }
 
     #[cold]
-    fn report_misfit(&self, key: Option<usize>, field: FieldId, misfit: Misfit, sink: &mut dyn Sink) {
+    fn report_misfit(&self, origin: &Origin<'_>, field: FieldId, misfit: Misfit, sink: &mut dyn Sink) {
         let kind = match misfit {
             Misfit::TextTooLong => LossKind::TextTooLong(field),
             Misfit::NotANumber => LossKind::NotANumber(field),
         };
-        sink.loss(Loss { key: key.map_or("", |key| self.keys.name(key)), kind });
+        let key = match *origin {
+            Origin::Reading(key, _) | Origin::Aside(key, _) => self.keys.name(key),
+            Origin::Caller(_) => "",
+        };
+        sink.loss(Loss { key, kind });
     }
-}
-
-/// Moves a value from a rule's at-hand row to its shared one. Returns whether that changed it.
-fn share(store: &mut RuleStore<'_>, rule: usize, field: &RuleField) -> bool {
-    let (at_hand, shared) = (store.rooms[rule].at_hand(), store.rooms[rule].shared());
-    let (at_hand, shared) = store.words[at_hand..].split_at_mut(shared - at_hand);
-    let changed = !Row(at_hand).same(Row(shared), field.cell);
-    row::copy_cell(field.cell, Row(at_hand), shared);
-    row::clear(at_hand, field.cell);
-    changed
 }

@@ -326,17 +326,20 @@ impl<'m> Engine<'m> {
     }
 
     /// Sets values that all keys share, such as whether a shop is open. See [`Role::Shared`](crate::program::Role::Shared).
-    pub fn share<'a>(&mut self, values: impl Values<'a>, sink: &mut dyn Sink) {
-        self.rules.share(values, sink);
+    ///
+    /// While a backlog is read, `at` can say when by its stamps they changed. Otherwise it is now.
+    pub fn share<'a>(&mut self, at: Option<Timestamp>, values: impl Values<'a>, sink: &mut dyn Sink) {
+        self.rules.share(at.map(|at| at.0), values, sink);
         if self.rules.all_keys_moved {
             self.schedule_all();
         }
     }
 
     /// Sets values of one key that do not come from the sensor: they end no silence and feed no pattern.
-    pub fn tell<'a>(&mut self, key: &str, values: impl Values<'a>, sink: &mut dyn Sink) {
+    /// `at` is as for [`Engine::share`].
+    pub fn tell<'a>(&mut self, key: &str, at: Option<Timestamp>, values: impl Values<'a>, sink: &mut dyn Sink) {
         if let Some(key) = self.find_or_admit(key, sink) {
-            self.rules.tell(key, values, sink);
+            self.rules.tell(key, at.map(|at| at.0), values, sink);
             self.schedule(key);
         }
     }

@@ -91,6 +91,7 @@ mod reading;
 mod row;
 mod rules;
 mod seat;
+mod shared;
 mod silence;
 mod slot;
 mod snapshot;

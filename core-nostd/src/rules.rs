@@ -2,7 +2,6 @@
 
 use crate::dispatch::{Dispatch, Origin};
 use crate::keys::Keys;
-use crate::pattern::bits;
 use crate::program::{Program, RuleKind};
 use crate::storage::{Arena, RuleStore, tournament};
 use crate::timeline::{Gateway, Held, Moment};
@@ -104,8 +103,7 @@ impl<'m> Rules<'m> {
         if reading.stamped.is_on() {
             self.keys.lane_mut(key, reading.input).0.matched = reading.moment.time;
         }
-        let origin = Origin { key: Some(key), inputs: 1 << reading.input, reading: Some(reading) };
-        let is_staged = self.stage(origin, values, sink);
+        let is_staged = self.stage(Origin::Reading(key, reading), values, sink);
         if is_staged {
             self.offer(key, reading, sink);
         }
@@ -135,7 +133,7 @@ impl<'m> Rules<'m> {
         values: impl Values<'a>,
         sink: &mut dyn Sink,
     ) {
-        self.stage(Origin { key: Some(key), inputs: 1 << input, reading: None }, values, sink);
+        self.stage(Origin::Aside(key, 1 << input), values, sink);
         self.visit_marked(key, 1 << input, (moment, Cause::LateReading), sink, |visit, sees| {
             if let (RuleKind::When(when), true) = (&visit.rule.kind, sees) {
                 condition::see_late(visit, when);
@@ -144,38 +142,20 @@ impl<'m> Rules<'m> {
     }
 
     /// Gives a key values that are not a reading, and has its conditions judged again.
-    pub fn tell<'a>(&mut self, key: usize, values: impl Values<'a>, sink: &mut dyn Sink) {
-        let moment = self.keys[key].clock.moment_of_change(&self.gateway, self.gateway.wall());
-        self.stage(Origin { key: Some(key), inputs: u64::MAX, reading: None }, values, sink);
+    pub fn tell<'a>(&mut self, key: usize, at: Option<Micros>, values: impl Values<'a>, sink: &mut dyn Sink) {
+        let moment = self.keys[key].clock.moment_of_change(&self.gateway, at);
+        self.stage(Origin::Aside(key, u64::MAX), values, sink);
         self.visit_marked(key, u64::MAX, (moment, Cause::Change), sink, |visit, sees| {
             let judges = sees && !visit.rule.sees_all && matches!(visit.rule.kind, RuleKind::When(_));
-            let label = visit.moment.label;
-            visit.seat().remember(label, judges);
+            if judges {
+                visit.catch_up();
+            }
+            visit.seat().remember(moment.label, judges);
             visit.seat().clear_at_hand();
             if judges {
                 visit.reconsider();
             }
         });
-    }
-
-    pub fn share<'a>(&mut self, values: impl Values<'a>, sink: &mut dyn Sink) {
-        self.stage(Origin { key: None, inputs: 0, reading: None }, values, sink);
-        (0..self.dispatch.marks.len()).for_each(|word| self.spread_change(word, self.gateway.wall(), sink));
-    }
-
-    /// Has every key judged again by each of 64 rules whose shared values changed.
-    #[cold]
-    fn spread_change(&mut self, word: usize, label: Micros, sink: &mut dyn Sink) {
-        for rule in bits(core::mem::take(&mut self.dispatch.marks[word].shared)).map(|bit| word * 64 + bit) {
-            self.store.words[self.store.rooms[rule].shared()] = label as u64;
-            self.all_keys_moved = true;
-            for key in 0..self.keys.len {
-                if self.store.slots[self.store.slot_index(rule, key)].state.heard.is_on() {
-                    let moment = self.keys[key].clock.moment_of_change(&self.gateway, label);
-                    self.visit((rule, key), (moment, Cause::Change), sink, |visit| visit.reconsider());
-                }
-            }
-        }
     }
 
     /// Visits each rule that watches the key and has been given some of the staged values. `work` is
@@ -199,7 +179,7 @@ impl<'m> Rules<'m> {
                 });
             }
             if self.dispatch.marks[word].shared != 0 {
-                self.spread_change(word, occasion.0.label, sink);
+                self.spread_change(word, occasion.0.known_label(), sink);
             }
         }
     }

@@ -145,6 +145,35 @@ fn an_unset_clock_errs_on_the_side_of_alerting() {
 }
 
 #[test]
+fn a_backlog_is_judged_by_the_hours_of_its_stamps() {
+    // The minute after noon of each reading, its door, and whether that is open. The shop shuts from 13:00 to 16:00.
+    let doors = [(1, "a", 0), (1, "b", 0), (1, "c", 1), (30, "a", 1), (50, "a", 0), (55, "b", 1), (62, "b", 0)];
+    let doors = doors.into_iter().chain([(90, "a", 1), (100, "a", 0), (250, "a", 1), (260, "a", 0)]);
+    let rule = "[[rule]]\nname = 'r'\nwhen = \"open and during('13:00-16:00', 'UTC')\"\nfor = '5m'";
+    for (down_from, down_until) in [(400, 400), (10, 120), (10, 300), (58, 95), (70, 255)] {
+        let mut world = started(&format!("time = 't'\n{rule}"));
+        world.run_until(MINUTE, || true);
+        for minute in 1..310 {
+            if minute == down_from {
+                world.kill();
+            }
+            for (_, door, open) in doors.clone().filter(|reading| reading.0 == minute) {
+                let stamp = world.time + world.wall_offset;
+                world.publish(&format!("sensors/{door}"), format!(r#"{{"t":{stamp},"open":{open}}}"#));
+            }
+            if minute == down_until {
+                world.start();
+            }
+            world.run_for(MINUTE);
+        }
+        let mut alerts: Vec<_> = story(&world).iter().map(|alert| alert.replace('?', "")).collect();
+        alerts.sort();
+        let expected = ["13:05:00 raised r c", "13:35:00 raised r a", "13:40:00 cleared r a", "16:00:00 cleared r c"];
+        assert_eq!(alerts, expected, "down from {down_from} until {down_until}");
+    }
+}
+
+#[test]
 fn a_full_outbox_gives_up_its_oldest_and_says_so() {
     let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value > 8'\n[upstream]\noutbox_size = '16KiB'");
     world.upstream_is_up = false;
@@ -261,11 +290,12 @@ fn the_stored_state_of_every_format_version_opens_whole() {
         world.upstream_is_up = true;
         world.start();
         golden_readings(world, 40..80);
-        world
-            .received
-            .iter()
-            .map(|alert| Json::from_iter(["time", "kind", "rule", "key", "readings"].map(|name| alert[name].clone())))
-            .collect::<Vec<_>>()
+        // An alert that rests on no reading keeps the time that the release which stored it saw fit.
+        let course = |alert: &Json| {
+            let names = ["kind", "rule", "key", "readings", "time"].map(|name| alert[name].clone());
+            names[..names.len() - usize::from(alert["key"] == "site")].to_vec()
+        };
+        world.received.iter().map(course).collect::<Vec<_>>()
     };
     let expected = go_on(&mut unbroken);
     assert!(expected.len() > 60 && unbroken.notices("state-damaged").is_empty());

@@ -8,7 +8,7 @@ use edgecep_core::program::{Arithmetic, Comparison, MAX_EXPR_DEPTH};
 
 use super::lexer::{self, Mistake, Name, Token};
 
-pub const MAX_CONDITION_BYTES: usize = 16 << 10;
+const MAX_CONDITION_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Syntax {

@@ -44,7 +44,7 @@ pub enum Format {
     Postcard,
 }
 
-pub const FORMATS: [(&str, Format); 5] = [
+const FORMATS: [(&str, Format); 5] = [
     ("json", Format::Json),
     ("senml", Format::Senml),
     ("influx", Format::Influx),
@@ -171,11 +171,6 @@ impl Input {
                 table::entries(node)?.iter().map(|(name, node)| read_field(name, node)).collect()
             })?,
         })
-    }
-
-    /// Whether its readings can carry their own time.
-    pub fn is_stamped(&self) -> bool {
-        self.time.is_some() || self.format != Format::Json
     }
 }
 

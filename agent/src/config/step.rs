@@ -9,7 +9,7 @@ use super::tree::{Item, Node};
 use crate::diagnostic::{Located, Span};
 
 /// The greatest count of repetitions, other than no limit.
-pub const MAX_TIMES: u16 = 65_000;
+const MAX_TIMES: u16 = 65_000;
 pub const UNBOUNDED: u16 = u16::MAX;
 
 #[derive(Clone, Debug)]

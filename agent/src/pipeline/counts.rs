@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use edgecep_core::program::RuleId;
-use edgecep_core::{FieldId, Value, glob};
+use edgecep_core::{Alert, Cause, FieldId, Kind, Timestamp, Value, glob};
 
 use crate::compile::{Counter, OWN_KEY};
 
@@ -16,9 +16,20 @@ pub struct AlarmCounts {
     counts: BTreeMap<Place, u32>,
     /// Shared counts sort first, so a rule on the whole site has spoken before those that defer to it.
     changed: BTreeSet<Place>,
+    /// The time of the alert that last changed one.
+    pub changed_at: Option<Timestamp>,
 }
 
 impl AlarmCounts {
+    pub fn note(&mut self, counters: &[Counter], alert: &Alert<'_>) {
+        let is_news = !matches!(alert.cause, Cause::Reminder | Cause::Withheld);
+        if is_news && counters.iter().any(|counter| counter.rule == alert.rule) {
+            let key_remains = !matches!(alert.cause, Cause::Displaced | Cause::Forgotten);
+            self.count(counters, alert.rule, alert.key, alert.kind == Kind::Raised, key_remains);
+            self.changed_at = Some(alert.time);
+        }
+    }
+
     /// `key_remains` is false if the alarm ends because its key is forgotten.
     pub fn count(&mut self, counters: &[Counter], rule: RuleId, key: &str, is_raised: bool, key_remains: bool) {
         for counter in counters.iter().filter(|counter| counter.rule == rule) {
@@ -42,6 +53,7 @@ impl AlarmCounts {
 
     /// Has every count passed on, whether or not it has changed.
     pub fn mark_all(&mut self, counters: &[Counter]) {
+        self.changed_at = None;
         for counter in counters {
             let shared = (!counter.keys.contains(OWN_KEY)).then_some(None);
             self.changed

@@ -6,12 +6,13 @@ mod recent;
 mod relay;
 mod saved;
 mod shelves;
+mod site;
 mod unheard;
 
 use std::sync::Arc;
 
 use anyhow::Context;
-use edgecep_core::{Engine, Loss, Micros, Reading, Timestamp, Trace, Value};
+use edgecep_core::{Engine, Loss, Micros, Reading, Timestamp, Trace};
 use embassy_time::Instant;
 use memmap2::MmapMut;
 use self_cell::MutBorrow;
@@ -22,7 +23,7 @@ pub use self::relay::RuleCounts;
 use self::relay::{Periphery, Relay};
 pub use self::shelves::{Shelf, Shelves};
 use crate::alert::{Notice, Notices, Published};
-use crate::compile::{FieldOrigin, Rulebook, SITE_MARKER};
+use crate::compile::Rulebook;
 use crate::config::rule::{Audience, Rule};
 use crate::decode::Decoded;
 
@@ -90,7 +91,9 @@ pub struct Pipeline {
     matcher: Matcher,
     periphery: Periphery,
     /// When a calendar next changes.
-    next_edge: Option<Micros>,
+    next_edge: Option<Timestamp>,
+    /// While a backlog is read, its latest stamp.
+    backlog_at: Option<Timestamp>,
     /// Rules depend on what the agent tells the engine, so time must pass one event at a time.
     goes_stepwise: bool,
 }
@@ -103,8 +106,13 @@ impl Pipeline {
     pub fn new(book: Arc<Rulebook>) -> anyhow::Result<Pipeline> {
         let periphery =
             Periphery { rule_counts: vec![RuleCounts::default(); book.config.rules.len()], ..Periphery::default() };
-        let mut pipeline =
-            Pipeline { matcher: Matcher::build(book)?, periphery, next_edge: None, goes_stepwise: false };
+        let mut pipeline = Pipeline {
+            matcher: Matcher::build(book)?,
+            periphery,
+            next_edge: None,
+            backlog_at: None,
+            goes_stepwise: false,
+        };
         pipeline.choose_pace();
         Ok(pipeline)
     }
@@ -122,6 +130,12 @@ impl Pipeline {
     #[inline]
     pub fn now(&self) -> Micros {
         self.engine().now().as_micros() as Micros
+    }
+
+    /// The calendar time that goes with a time of the engine's clock.
+    #[inline]
+    pub fn wall_at(&self, now: Micros) -> Timestamp {
+        Timestamp(self.engine().wall_clock().0 + now - self.now())
     }
 
     #[inline]
@@ -186,7 +200,7 @@ impl Pipeline {
     /// When time alone next changes something.
     pub fn next_deadline(&self) -> Option<Micros> {
         let engine = self.engine().next_deadline().map(|deadline| deadline.as_micros() as Micros);
-        [engine, self.next_edge, self.shelves().next_end()].into_iter().flatten().min()
+        [engine, self.edge_due(), self.shelves().next_end()].into_iter().flatten().min()
     }
 
     /// Lets time pass until `now`, then takes in a reading.
@@ -198,6 +212,9 @@ impl Pipeline {
         }
         if self.goes_stepwise {
             self.advance(now, output);
+            if !self.engine().is_listening() {
+                self.follow_backlog(&reading, output);
+            }
         }
         self.with_engine(output, |engine, relay| {
             engine.handle(instant(now), Reading { input, key, stamp, retained, values }, relay)
@@ -212,26 +229,32 @@ impl Pipeline {
             Entry::Reading(reading) => return self.read(now, *reading, output),
             Entry::Advance => {}
             Entry::WallClock { time, is_set } => {
-                self.periphery.memory.clock_is_set = *is_set;
+                let was_set = std::mem::replace(&mut self.periphery.memory.clock_is_set, *is_set);
                 self.with_engine(output, |engine, _| engine.set_wall_clock(instant(now), *time));
+                if self.engine().is_listening() || !(was_set && *is_set) {
+                    self.forget_edge();
+                }
                 // Deadlines are not this entry's business: the source may have fallen silent.
-                self.next_edge = (!self.book().compiled.calendars.is_empty()).then(|| self.now());
                 return;
             }
             Entry::Begin => {
                 self.advance(now, output);
-                self.prime(output);
+                self.prime(None, output);
             }
             Entry::SourceLost { since } => {
+                self.backlog_at = None;
                 self.with_engine(output, |engine, _| engine.source_lost(instant(*since), instant(now)))
             }
             Entry::SourceRestored => {
                 self.advance(now, output);
+                self.pass_edges(self.engine().wall_clock(), output);
                 self.with_engine(output, |engine, relay| engine.source_restored(instant(now), relay));
+                // The wall clock may have been set back meanwhile.
+                self.forget_edge();
                 self.pass_on_counts(output);
             }
             Entry::Shelve(shelf) => {
-                let wall = Timestamp(self.engine().wall_clock().0 + now - self.now());
+                let wall = self.wall_at(now);
                 self.periphery
                     .memory
                     .shelves
@@ -250,8 +273,8 @@ impl Pipeline {
             && let Some(due) = self.next_deadline().filter(|&due| due <= now)
         {
             self.with_engine(output, |engine, relay| engine.advance(instant(due), relay));
-            if self.next_edge.is_some_and(|edge| edge <= due) {
-                self.update_calendars(output);
+            if self.edge_due().is_some_and(|edge| edge <= due) {
+                self.pass_edges(self.engine().wall_clock(), output);
             }
             self.pass_on_counts(output);
             self.end_shelves(due, output);
@@ -272,55 +295,9 @@ impl Pipeline {
         self.choose_pace();
     }
 
-    fn update_calendars(&mut self, output: &mut dyn Output) {
-        let (book, wall, is_set) = (self.book().clone(), self.engine().wall_clock(), self.clock_is_set());
-        let states: Vec<_> =
-            book.compiled.calendars.iter().map(|calendar| (calendar, calendar.schedule.at(wall))).collect();
-        self.next_edge = states.iter().filter(|_| is_set).map(|(_, (_, next))| self.now() + (next.0 - wall.0)).min();
-        let values = states.iter().map(|(calendar, (is_within, _))| {
-            (calendar.field, Value::Bool(if is_set { *is_within } else { calendar.when_unsure }))
-        });
-        self.with_engine(output, |engine, relay| engine.share(values, relay));
-    }
-
-    /// Tells the engine all that its rules need besides readings.
-    fn prime(&mut self, output: &mut dyn Output) {
-        let book = self.book().clone();
-        self.update_calendars(output);
-        self.periphery.alarm_counts.mark_all(&book.compiled.counters);
-        self.pass_on_counts(output);
-        for (key, marker) in
-            book.compiled.site_keys.iter().zip(book.compiled.find_field(SITE_MARKER).into_iter().cycle())
-        {
-            self.tell(key, vec![(marker, Value::Bool(true))], output);
-        }
-        self.pass_on_counts(output);
-    }
-
-    /// Counts lead to alerts and those to counts, but never in a cycle.
-    fn pass_on_counts(&mut self, output: &mut dyn Output) {
-        while let Some((key, values)) = self.periphery.alarm_counts.next_changes() {
-            match key {
-                Some(key) => self.tell(&key, values, output),
-                None => self.with_engine(output, |engine, relay| engine.share(values.into_iter(), relay)),
-            }
-        }
-    }
-
-    fn tell(&mut self, key: &str, values: Vec<(edgecep_core::FieldId, Value<'static>)>, output: &mut dyn Output) {
-        self.with_engine(output, |engine, relay| {
-            let book = relay.book;
-            let settings = book
-                .compiled
-                .fields_from(FieldOrigin::Setting)
-                .map(|(field, name)| (field, book.config.sensors.get(key, name).unwrap_or(Value::Unset)));
-            engine.tell(key, values.iter().copied().chain(settings), relay);
-        });
-    }
-
     /// Sends a notice at once.
     pub fn announce(&mut self, now: Micros, notice: &Notice, output: &mut dyn Output) {
-        let (book, time) = (self.book().clone(), Timestamp(self.engine().wall_clock().0 + now - self.now()));
+        let (book, time) = (self.book().clone(), self.wall_at(now));
         output.publish(&book, &self.periphery.renderer.notice(&book.config.gateway, notice, time, now as u64));
     }
 

@@ -1,7 +1,7 @@
 //! Receives the engine's events, and passes on those that should go out.
 
 use edgecep_core::program::RuleId;
-use edgecep_core::{Alert, Cause, Evidence, Kind, Loss, LossKind, Sink, Trace};
+use edgecep_core::{Alert, Evidence, Kind, Loss, LossKind, Sink, Trace};
 use serde::{Deserialize, Serialize};
 
 use super::counts::AlarmCounts;
@@ -49,18 +49,7 @@ impl Sink for Relay<'_> {
     fn alert(&mut self, alert: &Alert<'_>, evidence: &Evidence<'_>) {
         self.counts(alert.rule).fired += u64::from(alert.kind != Kind::Cleared);
         let (rule, periphery) = (self.book.rule(alert.rule), &mut *self.periphery);
-        if matches!(alert.kind, Kind::Raised | Kind::Cleared)
-            && !matches!(alert.cause, Cause::Reminder | Cause::Withheld)
-        {
-            let key_remains = !matches!(alert.cause, Cause::Displaced | Cause::Forgotten);
-            periphery.alarm_counts.count(
-                &self.book.compiled.counters,
-                alert.rule,
-                alert.key,
-                alert.kind == Kind::Raised,
-                key_remains,
-            );
-        }
+        periphery.alarm_counts.note(&self.book.compiled.counters, alert);
         if rule.audience != Audience::Rules && periphery.memory.shelves.lets_out(&rule.name, alert) {
             self.output.publish(self.book, &periphery.renderer.alert(self.book, alert, evidence));
         }

@@ -47,7 +47,7 @@ impl Pipeline {
         }
         counts.forget_changes();
         self.periphery.alarm_counts = counts;
-        self.next_edge = (!book.compiled.calendars.is_empty()).then(|| self.now());
+        self.find_edge();
         self.choose_pace();
     }
 
@@ -75,9 +75,9 @@ impl Pipeline {
         let mut pieces = Vec::new();
         self.save_engine(|piece| pieces.push(piece.to_vec()));
         (self.matcher, self.periphery.rule_counts) = (matcher, rule_counts);
-        let memory = std::mem::take(&mut self.periphery.memory);
+        let (memory, owed_edge) = (std::mem::take(&mut self.periphery.memory), self.next_edge);
         self.restore(memory, &pieces.iter().map(Vec::as_slice).collect::<Vec<_>>(), output);
-        self.prime(output);
+        self.prime(owed_edge, output);
         Ok(())
     }
 }

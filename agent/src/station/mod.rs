@@ -130,9 +130,8 @@ impl Station {
         // A frame has one time.
         self.store.commit(self.now);
         self.now = self.now.max(self.time_at(clocks.uptime));
-        let pipeline = &self.state.pipeline;
-        let expected = pipeline.engine().wall_clock().0 + self.now - pipeline.now();
-        if (clocks.wall.0 - expected).abs() > WALL_TOLERANCE || clocks.wall_is_set != pipeline.clock_is_set() {
+        let is_stepped = (clocks.wall.0 - self.wall().0).abs() > WALL_TOLERANCE;
+        if is_stepped || clocks.wall_is_set != self.state.pipeline.clock_is_set() {
             self.enter(Entry::WallClock { time: clocks.wall, is_set: clocks.wall_is_set });
         }
     }
@@ -141,11 +140,7 @@ impl Station {
     fn record(&mut self, record: Record<'_>) {
         self.store.journal.push(self.now, self.state.numbering, &record);
         self.last_journalled = self.now;
-        self.state.apply(
-            self.now,
-            record,
-            &mut self.post.of_frame(self.store.journal.next_number, &mut self.store.outbox),
-        );
+        self.state.apply(self.now, record, &mut self.post.of_next_frame(&mut self.store));
     }
 
     pub fn enter(&mut self, entry: Entry<'_>) {
@@ -184,7 +179,7 @@ impl Station {
 
     #[inline]
     pub fn wall(&self) -> Timestamp {
-        Timestamp(self.state.pipeline.engine().wall_clock().0 + self.now - self.state.pipeline.now())
+        self.state.pipeline.wall_at(self.now)
     }
 
     pub fn begin_session(&mut self, is_resumed: bool) {
@@ -216,8 +211,7 @@ impl Station {
         self.enter(Entry::Advance);
         self.store.commit(self.now);
         self.store.journal.push(self.now, self.state.numbering, &Record::Rules(book.config.sources.clone()));
-        self.state
-            .reconfigure(book, &mut self.post.of_frame(self.store.journal.next_number, &mut self.store.outbox))?;
+        self.state.reconfigure(book, &mut self.post.of_next_frame(&mut self.store))?;
         self.adopt_settings();
         self.store.commit(self.now);
         Ok(())
@@ -235,11 +229,7 @@ impl Station {
     }
 
     pub fn announce(&mut self, notice: &Notice) {
-        self.state.pipeline.announce(
-            self.now,
-            notice,
-            &mut self.post.of_frame(self.store.journal.next_number, &mut self.store.outbox),
-        );
+        self.state.pipeline.announce(self.now, notice, &mut self.post.of_next_frame(&mut self.store));
     }
 
     /// A notice with the alarms that are raised, for an upstream that may have missed some.
@@ -265,9 +255,7 @@ impl Station {
     /// Sends the notices that are due, and writes all that has happened. Only after this may the
     /// source be acknowledged.
     pub fn commit(&mut self) {
-        self.state
-            .pipeline
-            .send_notices(self.now, &mut self.post.of_frame(self.store.journal.next_number, &mut self.store.outbox));
+        self.state.pipeline.send_notices(self.now, &mut self.post.of_next_frame(&mut self.store));
         self.store.commit(self.now);
         let mut notices = Vec::new();
         if std::mem::replace(&mut self.disk_fault_is_told, self.store.fault.is_some()) != self.store.fault.is_some() {
@@ -307,9 +295,7 @@ impl Station {
 
     /// Before a clean stop. A commit and a chore must follow.
     pub fn wind_up(&mut self) {
-        self.state
-            .pipeline
-            .flush_notices(self.now, &mut self.post.of_frame(self.store.journal.next_number, &mut self.store.outbox));
+        self.state.pipeline.flush_notices(self.now, &mut self.post.of_next_frame(&mut self.store));
         self.store.wind_up();
     }
 }

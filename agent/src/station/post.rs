@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::alert::Published;
 use crate::compile::Rulebook;
 use crate::pipeline::Output;
-use crate::store::{Origin, Outbox};
+use crate::store::{Origin, Outbox, Store};
 use crate::units::Rfc3339;
 
 /// A siren needs the newest alerts, not a long history.
@@ -54,6 +54,11 @@ impl Post {
             alerts: 0,
             watcher,
         }
+    }
+
+    #[inline]
+    pub(super) fn of_next_frame<'a>(&'a mut self, store: &'a mut Store) -> Posting<'a> {
+        self.of_frame(store.journal.next_number, &mut store.outbox)
     }
 
     /// The output for what a journal frame brings about.

@@ -40,7 +40,7 @@ pub struct Status {
     pub alarms_raised: usize,
     pub alarms: Vec<Alarm>,
     pub shelves: Vec<ShelfStatus>,
-    pub unseen: Vec<String>,
+    pub unseen_fields: Vec<String>,
     pub recent: Vec<Sighting>,
     pub sensors: Vec<Sensor>,
 }
@@ -164,7 +164,7 @@ impl Status {
             rules,
             alarms: alarms.collect(),
             shelves: shelves.collect(),
-            unseen: if station.traffic.messages > 0 {
+            unseen_fields: if station.traffic.messages > 0 {
                 station.state.decoder.workspace.survey.findings(book)
             } else {
                 Vec::new()

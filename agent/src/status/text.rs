@@ -43,7 +43,7 @@ impl Display for Status {
         }
         self.disk_fault.iter().try_for_each(|fault| writeln!(f, "  disk     CANNOT BE WRITTEN: {fault}"))?;
         self.troubles.iter().try_for_each(|(code, count)| writeln!(f, "  noticed  {code}: {count}"))?;
-        self.unseen.iter().try_for_each(|finding| writeln!(f, "  warning  {finding}"))?;
+        self.unseen_fields.iter().try_for_each(|finding| writeln!(f, "  warning  {finding}"))?;
 
         writeln!(f, "\n{} raised", counted(self.alarms_raised, "alarm"))?;
         for alarm in &self.alarms {
