@@ -104,7 +104,7 @@ fn expected_number(value: &Json) -> f64 {
     value
         .as_f64()
         .or(value.as_bool().map(f64::from))
-        .unwrap_or_else(|| number(edgecep::decode::classify(value.as_str().unwrap()).unwrap()))
+        .unwrap_or_else(|| number(edgecep::words::classify(value.as_str().unwrap()).unwrap()))
 }
 
 #[test]

@@ -11,7 +11,7 @@ pub use self::json::in_order;
 pub use self::notice::{Notice, Notices, Trouble, describe_loss};
 use crate::compile::Rulebook;
 use crate::config::rule::Audience;
-use crate::config::topic::{Placeholder, TopicTemplate};
+use crate::config::template::{Placeholder, TopicTemplate};
 
 /// The `rule` of every notice.
 pub const AGENT: &str = "edgecep";

@@ -8,8 +8,8 @@ use super::lexer::{Mistake, Name};
 use super::syntax::{self, Form, Syntax};
 use crate::config::rule::Condition;
 use crate::config::span_within;
-use crate::decode::classify;
 use crate::diagnostic::{Diagnostic, nearest};
+use crate::words::classify;
 
 const NOTICE_MISSING: &str = "to notice a missing value, use a rule with `silent_for` and `field`";
 

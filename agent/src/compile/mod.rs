@@ -155,6 +155,10 @@ impl Rulebook {
         &self.config.rules[usize::from(id)]
     }
 
+    pub fn watches(&self, rule: RuleId, key: &str) -> bool {
+        self.compiled.rules[usize::from(rule)].watches(&self.program(), key)
+    }
+
     pub fn find_rule(&self, name: &str) -> Result<RuleId, UsageError> {
         let found = self.config.rule_names().position(|known| known == name).map(|index| index as RuleId);
         found.ok_or_else(|| UsageError::unknown("rule", name, self.config.rule_names()))

@@ -4,10 +4,10 @@ use edgecep_core::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::units::{self, MINUTE};
+use crate::words::WEEKDAYS;
 
 const DAY_MINUTES: i64 = 24 * 60;
 const WEEK_MINUTES: i64 = 7 * DAY_MINUTES;
-const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -88,7 +88,7 @@ fn read_hours(word: &str) -> Option<(i64, i64)> {
 fn read_days(word: &str) -> Option<impl Iterator<Item = i64>> {
     let day = |name: &str| {
         (0..)
-            .zip(DAYS)
+            .zip(WEEKDAYS)
             .find(|(_, day)| name.len() >= 2 && day.starts_with(&name.to_lowercase()))
             .map(|(index, _)| index)
     };

@@ -6,7 +6,7 @@ use edgecep_core::{Micros, SECOND};
 
 use super::Sources;
 use super::table::{self, Parsed, Table};
-use super::topic::{Placeholder, TopicTemplate};
+use super::template::{Placeholder, TopicTemplate};
 use super::tree::{Item, Node};
 use crate::units::MINUTE;
 

@@ -7,6 +7,7 @@ pub mod sensors;
 mod sources;
 pub mod step;
 mod table;
+pub mod template;
 pub mod test;
 pub mod topic;
 mod tree;

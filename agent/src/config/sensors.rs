@@ -7,8 +7,8 @@ use foldhash::HashMap;
 
 use super::table::{self, Parsed};
 use super::tree::{Item, Node};
-use crate::decode::classify;
 use crate::sorting;
+use crate::words::classify;
 
 /// A sensor's settings, as name and value.
 type Settings = Vec<(String, Item)>;

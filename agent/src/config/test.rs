@@ -8,6 +8,8 @@ use super::tree::{self, Node};
 use crate::diagnostic::Located;
 use crate::units;
 
+/// What a rule's alerts can be.
+pub const KINDS: [&str; 4] = ["raised", "cleared", "match", "timeout"];
 /// Noon in UTC on Monday, 6 January 2025.
 const DEFAULT_START: Timestamp = Timestamp(1_736_164_800 * SECOND);
 
@@ -115,7 +117,7 @@ fn read_expected(text: &str) -> Result<Expected, String> {
     let (at, rest) = read_time(text)?;
     let (kind, rest) = word(rest);
     let (rule, key) = word(rest);
-    if !["raised", "cleared", "match", "timeout"].contains(&kind) || key.is_empty() {
+    if !KINDS.contains(&kind) || key.is_empty() {
         return Err(
             "an expected alert is a time, a kind, a rule and a key, such as `2s raised overheat boiler-1`".into()
         );

@@ -26,7 +26,7 @@ pub use self::plan::{Path, Plan, Target};
 pub use self::sparkplug::{Birth, Births};
 use self::stamp::StampError;
 pub use self::survey::FieldSurvey;
-pub use self::value::{Raw, Spelling, classify};
+pub use self::value::{Raw, Spelling};
 use crate::compile::Rulebook;
 use crate::units::Size;
 

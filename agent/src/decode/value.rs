@@ -5,6 +5,7 @@ use std::fmt::Write;
 use edgecep_core::Value;
 
 use crate::config::input::Cleaning;
+use crate::words::{classify, is_one_of};
 
 /// A value as its format gives it.
 #[derive(Clone, Copy, Debug)]
@@ -19,43 +20,8 @@ pub enum Raw<'a> {
 /// Room for the longest number that is written without an exponent.
 pub type Spelling = heapless::String<330>;
 
-const NO_VALUE: [&str; 7] = ["null", "nan", "-nan", "unavailable", "inf", "-inf", "infinity"];
 /// Devices send these for a failed read, but they are also the names of real states.
 const PERHAPS_NO_VALUE: [&str; 4] = ["none", "unknown", "n/a", "-"];
-const SWITCHES: [(&str, f64); 4] = [("on", 1.0), ("off", 0.0), ("yes", 1.0), ("no", 0.0)];
-
-fn is_one_of(text: &str, words: &[&str]) -> bool {
-    words.iter().any(|word| word.eq_ignore_ascii_case(text))
-}
-
-/// The value that some text stands for, if any.
-#[inline(always)]
-pub fn classify(text: &str) -> Option<Value<'_>> {
-    let trimmed = text.trim_ascii();
-    if matches!(trimmed.as_bytes().first()?, b'0'..=b'9' | b'-' | b'+' | b'.')
-        && let Ok(number) = fast_float2::parse::<f64, _>(trimmed)
-    {
-        // An id such as 007, or one of more digits than a number holds, keeps its spelling.
-        let is_id = (trimmed.len() > 15 || (trimmed.len() > 1 && trimmed.starts_with('0'))) && !trimmed.contains('.');
-        return match (number.is_finite(), is_id) {
-            (true, false) => Some(Value::Number(number)),
-            (true, true) => Some(Value::Spelled(trimmed, number)),
-            (false, _) if trimmed.ends_with(|c: char| c.is_ascii_digit()) => Some(Value::Text(trimmed)),
-            (false, _) => None,
-        };
-    }
-    classify_word(text, trimmed)
-}
-
-#[inline(never)]
-fn classify_word<'a>(text: &'a str, trimmed: &'a str) -> Option<Value<'a>> {
-    if is_one_of(trimmed, &["true", "false"]) {
-        return Some(Value::Bool(trimmed.eq_ignore_ascii_case("true")));
-    }
-    let switch = SWITCHES.iter().find(|(word, _)| word.eq_ignore_ascii_case(trimmed));
-    (!is_one_of(trimmed, &NO_VALUE))
-        .then(|| switch.map_or(Value::Text(text), |&(_, number)| Value::Spelled(trimmed, number)))
-}
 
 impl<'a> Raw<'a> {
     /// `as_text` says that a rule compares the field with words.
@@ -113,16 +79,6 @@ pub fn decimal_sum(a: f64, b: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn text_is_read_for_what_it_stands_for() {
-        assert_eq!(classify(" 62.50 "), Some(Value::Number(62.5)));
-        assert_eq!(classify("007"), Some(Value::Spelled("007", 7.0)));
-        assert_eq!(classify("12345678901234567891").and_then(Value::text), Some("12345678901234567891"));
-        assert_eq!(classify("ON"), Some(Value::Spelled("ON", 1.0)));
-        assert_eq!(classify("True"), Some(Value::Bool(true)));
-        assert!(["", "NaN", "-inf", "unavailable", "null"].iter().all(|word| classify(word).is_none()));
-    }
 
     #[test]
     fn scaling_lands_on_the_written_decimal() {

@@ -10,6 +10,7 @@ use crate::decode::json;
 use crate::decode::stamp::StampReader;
 use crate::sorting;
 use crate::units::MINUTE;
+use crate::words::is_one_of;
 
 /// Last levels that name neither a sensor nor a field.
 const FILLERS: [&str; 14] = [
@@ -117,10 +118,6 @@ fn by_kind_of_device(group: Vec<&Seen>) -> Vec<Vec<&Seen>> {
     } else {
         vec![group]
     }
-}
-
-fn is_one_of(level: &str, words: &[&str]) -> bool {
-    words.iter().any(|word| word.eq_ignore_ascii_case(level))
 }
 
 /// The settings for an array whose elements each hold one field's name and value.

@@ -67,8 +67,7 @@ impl Survey {
     pub fn why_nothing_was_seen(&self, book: &Rulebook) -> String {
         let rule = book.rule(self.rule);
         let known = || self.keys.iter().map(String::as_str);
-        let is_watched =
-            |key: &str| rule.keys.is_empty() || rule.keys.iter().any(|glob| edgecep_core::glob::matches(glob, key));
+        let is_watched = |key: &str| book.watches(self.rule, key);
         let reason = match self.only.as_deref() {
             _ if self.keys.is_empty() => "the recording has no readings".into(),
             Some(key) if !self.keys.contains(key) => {

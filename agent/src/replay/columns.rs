@@ -9,10 +9,10 @@ use super::TableOptions;
 use super::sample::Sample;
 use crate::compile::{FieldOrigin, Rulebook};
 use crate::config::input::{Cleaning, Format, Input, Tags};
-use crate::decode::classify;
 use crate::decode::stamp::{StampError, StampReader};
 use crate::diagnostic::{UsageError, quoted_list};
 use crate::units::excerpt;
+use crate::words::classify;
 
 /// In order of preference, in lower case and without punctuation or a unit in brackets.
 const TIME_NAMES: [&str; 17] = [

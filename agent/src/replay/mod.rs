@@ -4,6 +4,7 @@ pub mod capture;
 mod cells;
 mod columns;
 mod lines;
+mod numbers;
 mod player;
 mod progress;
 mod sample;
@@ -19,8 +20,8 @@ use anyhow::{Context, bail};
 use edgecep_core::Timestamp;
 use jiff::tz::TimeZone;
 
-pub use self::cells::DecimalMark;
 pub use self::lines::Lines;
+pub use self::numbers::DecimalMark;
 pub use self::player::Player;
 use self::progress::Progress;
 pub use self::summary::Summary;
