@@ -5,10 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Micros;
 use crate::storage::{Flag, List};
-use crate::time::{HORIZON, NEVER};
-
-/// Earlier than any time, yet safe to add a duration to.
-pub(crate) const LONG_AGO: Micros = -4 * HORIZON;
+use crate::time::{LONG_AGO, NEVER, are_sound, unless_never};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -59,6 +56,16 @@ pub(crate) struct SlotState {
 }
 
 impl SlotState {
+    pub fn is_sound(&self) -> bool {
+        are_sound(&[
+            self.time,
+            unless_never(self.since),
+            unless_never(self.clearing_since),
+            self.listening_since,
+            self.last_alert,
+        ])
+    }
+
     pub fn new(watched: bool) -> SlotState {
         SlotState {
             time: LONG_AGO,

@@ -15,6 +15,9 @@ pub(crate) const NEVER: Micros = Micros::MAX;
 /// Times are clamped to this (9,000 years), so sums of a few of them cannot overflow.
 pub(crate) const HORIZON: Micros = 1 << 58;
 
+/// Earlier than any time, yet safe to add a duration to.
+pub(crate) const LONG_AGO: Micros = -4 * HORIZON;
+
 /// A calendar time, in microseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -22,6 +25,16 @@ pub struct Timestamp(pub Micros);
 
 pub(crate) fn bounded(time: Micros) -> Micros {
     time.clamp(-HORIZON, HORIZON)
+}
+
+/// Whether an engine can have stored these times. Others could wrap in a sum, and make a deadline due for ever.
+pub(crate) fn are_sound(times: &[Micros]) -> bool {
+    times.iter().all(|time| (LONG_AGO - HORIZON..=2 * HORIZON).contains(time))
+}
+
+/// A time that may be [`NEVER`], for [`are_sound`].
+pub(crate) fn unless_never(time: Micros) -> Micros {
+    if time == NEVER { 0 } else { time }
 }
 
 pub(crate) fn micros(instant: Instant) -> Micros {

@@ -1,5 +1,6 @@
 //! A pipeline's state as bytes. A restart and a reload both go through them.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use edgecep_core::Record;
@@ -28,12 +29,14 @@ impl Pipeline {
         write(&piece);
     }
 
-    /// Takes up saved state, in a pipeline that is new. Pieces may be lacking.
-    pub fn restore(&mut self, memory: Memory, pieces: &[&[u8]], output: &mut dyn Output) {
+    /// Takes up saved state, in a pipeline that is new. Pieces may be lacking. Returns whether all could be read.
+    pub fn restore(&mut self, memory: Memory, pieces: &[&[u8]], output: &mut dyn Output) -> bool {
         self.periphery.memory = memory;
+        let is_whole = &Cell::new(true);
         let records = pieces.iter().flat_map(|&(mut rest)| {
             std::iter::from_fn(move || {
-                let (record, after) = postcard::take_from_bytes::<Record<'_>>(rest).ok()?;
+                let read = postcard::take_from_bytes::<Record<'_>>(rest);
+                let (record, after) = read.inspect_err(|_| is_whole.set(is_whole.get() && rest.is_empty())).ok()?;
                 rest = after;
                 Some(record)
             })
@@ -49,6 +52,7 @@ impl Pipeline {
         self.periphery.alarm_counts = counts;
         self.find_edge();
         self.choose_pace();
+        is_whole.get()
     }
 
     /// Changes the rules. Those that are the same keep their state, and the others' alarms are cleared.

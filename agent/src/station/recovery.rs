@@ -85,13 +85,13 @@ impl Station {
             &checkpoint.sources.as_ref().map_or_else(|| book.clone(), |sources| stored_rules(sources, &book)),
         )?;
         let pieces: Vec<&[u8]> = checkpoint.engine.iter().map(Vec::as_slice).collect();
-        state.pipeline.restore(checkpoint.memory, &pieces, &mut post.of_frame(0, &mut outbox));
+        let is_whole = state.pipeline.restore(checkpoint.memory, &pieces, &mut post.of_frame(0, &mut outbox));
         state.session = checkpoint.session;
         checkpoint.births.into_iter().for_each(|birth| _ = state.decoder.formats.births.learn(birth));
         drop(checkpoint.engine);
 
         let (now, found_state) = (state.pipeline.now(), checkpoint.next_frame.is_some());
-        let damaged = if checkpoint.is_damaged { vec!["checkpoint"] } else { Vec::new() };
+        let damaged = if checkpoint.is_damaged || !is_whole { vec!["checkpoint"] } else { Vec::new() };
         let mut recovery =
             Recovery { book: &book, state, post, outbox, now, found_state, is_after_gap: false, damaged };
         let mut journal = Journal::recover(disk.clone(), covered, |replayed| recovery.replay(replayed));

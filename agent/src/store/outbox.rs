@@ -14,6 +14,8 @@ use super::{Disk, Handle, frame};
 use crate::sorting;
 
 const PREFIX: &str = "outbox-";
+/// No outbox counts this far, so a greater number is damage, and would soon wrap.
+const MAX_NUMBER: u64 = 1 << 62;
 const MAX_FILE_BYTES: u64 = 256 << 10;
 /// How much is kept in memory of what is on disk, and of what could not be written.
 const CACHED_BYTES: usize = 64 << 10;
@@ -83,6 +85,7 @@ impl Outbox {
         let names = disk.list().unwrap_or_default();
         let mut firsts: Vec<u64> =
             names.iter().filter_map(|name| u64::from_str_radix(name.strip_prefix(PREFIX)?, 16).ok()).collect();
+        firsts.retain(|&first| first < MAX_NUMBER);
         sorting::sort_by(&mut firsts, Ord::cmp);
         let size = |first| disk.open(&file_name(first)).and_then(|file| file.size()).unwrap_or(0);
         let segments = firsts.iter().map(|&first| Segment { first, bytes: size(first) }).collect();
@@ -297,8 +300,13 @@ impl Outbox {
 
 fn next_frame(reader: &mut frame::Reader) -> Option<(Progress, Option<Letter>)> {
     loop {
-        if let Ok(stored) = postcard::from_bytes(reader.next_body()?) {
-            return Some(stored);
+        match postcard::from_bytes::<(Progress, Option<Letter>)>(reader.next_body()?) {
+            Ok((progress, letter))
+                if letter.as_ref().map_or(0, |letter| letter.number).max(progress.done) < MAX_NUMBER =>
+            {
+                return Some((progress, letter));
+            }
+            _ => reader.skipped += 1,
         }
     }
 }

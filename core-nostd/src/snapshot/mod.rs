@@ -14,14 +14,34 @@ use crate::pattern::RunState;
 use crate::program::StepId;
 use crate::slot::SlotState;
 use crate::storage::Flag;
+use crate::time::are_sound;
 use crate::timeline::{Gateway, Held, Lane};
 use crate::window::{Moments, Point, TrackState};
 use crate::{Micros, PackedValues, Value};
 
 /// A piece of an engine's state. It means something only in its place in the stream.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+///
+/// One with times that no engine can have written does not deserialize.
+#[derive(Clone, Copy, Debug, Serialize)]
 #[serde(transparent)]
-pub struct Record<'a>(#[serde(borrow)] Content<'a>);
+pub struct Record<'a>(Content<'a>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Record<'a> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let content = Content::deserialize(deserializer)?;
+        let is_sound = match &content {
+            Content::Gateway(gateway, _) => gateway.is_sound(),
+            Content::Key(_, key) => key.clock.is_sound() && are_sound(&[key.last_heard]),
+            Content::Lane { lane, .. } => lane.is_sound(),
+            Content::Held { reading, .. } => {
+                are_sound(&[reading.moment.time, reading.moment.earliest, reading.release])
+            }
+            Content::Slot { state, .. } => state.is_sound(),
+            _ => true,
+        };
+        if is_sound { Ok(Record(content)) } else { Err(serde::de::Error::custom("a time is out of range")) }
+    }
+}
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 enum Content<'a> {

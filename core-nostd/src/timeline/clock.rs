@@ -5,9 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Moment;
 use crate::program::{Input, MAX_DURATION};
-use crate::slot::LONG_AGO;
 use crate::storage::Flag;
-use crate::time::{NEVER, bounded};
+use crate::time::{LONG_AGO, NEVER, are_sound, bounded, unless_never};
 use crate::{Micros, SECOND};
 
 /// Clocks that differ by no more than this agree.
@@ -41,6 +40,10 @@ impl Gateway {
         listened_at_outage: LONG_AGO,
         hold_until: LONG_AGO,
     };
+
+    pub fn is_sound(&self) -> bool {
+        are_sound(&[self.now, self.wall_offset, unless_never(self.cut_off_since), self.deaf_for, self.hold_until])
+    }
 
     #[inline]
     pub fn wall(&self) -> Micros {
@@ -111,6 +114,10 @@ pub(crate) struct KeyClock {
 impl KeyClock {
     pub fn new() -> KeyClock {
         KeyClock { doubt_until: LONG_AGO, ..KeyClock::zeroed() }
+    }
+
+    pub fn is_sound(&self) -> bool {
+        are_sound(&[self.offset, self.arrival_offset, self.stamp_shift, self.doubt_until])
     }
 
     #[inline]

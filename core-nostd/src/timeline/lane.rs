@@ -5,9 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::CLOCK_TOLERANCE;
 use super::{Gateway, KeyClock, Moment};
-use crate::slot::LONG_AGO;
 use crate::storage::Flag;
-use crate::time::bounded;
+use crate::time::{LONG_AGO, are_sound, bounded};
 use crate::{Micros, SECOND, Timestamp};
 
 /// 2000-01-01. A sensor that claims an earlier time has not set its clock.
@@ -69,6 +68,10 @@ pub(crate) enum Placement {
 }
 
 impl Lane {
+    pub fn is_sound(&self) -> bool {
+        are_sound(&[self.shift, self.newest.stamp, self.newest.at, self.matched])
+    }
+
     #[inline]
     pub fn place(&mut self, clock: &mut KeyClock, gateway: &Gateway, stamp: Micros, retained: bool) -> Placement {
         let arrival = Arrival { stamp, at: gateway.now };
