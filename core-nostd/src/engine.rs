@@ -65,16 +65,17 @@ impl<'m> Engine<'m> {
         if footprint.words <= MAX_FOOTPRINT.words { Ok(footprint) } else { Err(SetupError::Needs(footprint)) }
     }
 
-    /// Builds an engine with no sensors known, at time 0.
-    ///
-    /// `memory` may hold anything. Words that are already zero are not written, so fresh pages from
-    /// an operating system stay unbacked until the engine has a use for them.
+    /// Builds an engine with no sensors known, at time 0. `memory` may hold anything.
     pub fn new(program: Program<'m>, memory: &'m mut [u64]) -> Result<Self, SetupError> {
+        memory.fill(0);
+        Engine::in_zeroed(program, memory)
+    }
+
+    /// The same, in memory that must be all zeros. Fresh pages from an operating system stay untouched
+    /// until the engine has a use for them.
+    pub fn in_zeroed(program: Program<'m>, memory: &'m mut [u64]) -> Result<Self, SetupError> {
         let footprint = Engine::footprint(&program)?;
         let memory = memory.get_mut(..footprint.words as usize).ok_or(SetupError::Needs(footprint))?;
-        for chunk in memory.chunks_mut(64).filter(|chunk| chunk.iter().fold(0, |any, word| any | word) != 0) {
-            chunk.fill(0);
-        }
         let mut engine = Engine::carve(program, &mut Arena::new(memory));
         engine.rules.dispatch.index(&program);
         Ok(engine)

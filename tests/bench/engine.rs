@@ -6,11 +6,17 @@ use edgecep_core::{Alert, Engine, Evidence, Loss, Reading, Sink, Value};
 use edgecep_tests::{book, path};
 use embassy_time::Instant;
 
-const ALARMS: [(&str, &str); 9] = [
+const ALARMS: [(&str, &str); 15] = [
     ("threshold", "when = 'temperature > 60'"),
     ("for", "when = 'temperature > 47'\nfor = '1s'"),
     ("rise", "when = 'rise(temperature, 2s) > 20'"),
     ("rise-1h", "when = 'rise(temperature, 1h) > 45'"),
+    ("fall", "when = 'fall(temperature, 2s) > 20'"),
+    ("min", "when = 'min(temperature, 5s) > 55'"),
+    ("max", "when = 'max(temperature, 5s) < 40'"),
+    ("sum", "when = 'sum(temperature, 10) > 600'"),
+    ("stddev", "when = 'stddev(temperature, 5s) > 8'"),
+    ("prev", "when = 'temperature - prev(temperature) > 20'"),
     ("avg", "when = 'avg(temperature, 5s) > 52'"),
     ("slope", "when = 'slope(temperature, 20) > 10'"),
     ("median", "when = 'median(temperature, 5) > 65'"),

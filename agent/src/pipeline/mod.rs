@@ -81,7 +81,7 @@ impl Matcher {
         let memory = MmapMut::map_anon(book.footprint.bytes() as usize)
             .context("there is not enough memory for these rules and limits")?;
         Matcher::try_new((book, MutBorrow::new(memory)), |(book, memory)| {
-            Engine::new(book.program(), bytemuck::cast_slice_mut(memory.borrow_mut()))
+            Engine::in_zeroed(book.program(), bytemuck::cast_slice_mut(memory.borrow_mut()))
                 .map_err(|error| anyhow::anyhow!("{error:?}"))
         })
     }
