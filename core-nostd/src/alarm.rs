@@ -41,10 +41,11 @@ pub(crate) fn deadline(state: &SlotState, rule: &Rule, repeat: Micros) -> Micros
     }
 }
 
-pub(crate) fn expire(visit: &mut Visit<'_, '_>, repeat: Micros) {
+/// `until` is how far the key's time is being moved on.
+pub(crate) fn expire(visit: &mut Visit<'_, '_>, repeat: Micros, until: Micros) {
     if visit.state().announced.is_on() {
         visit.cause = Cause::Reminder;
-        skip_missed_reminders(visit, repeat.max(visit.rule.cooldown));
+        skip_missed_reminders(visit, repeat.max(visit.rule.cooldown), until);
     }
     announce(visit);
 }
@@ -55,10 +56,10 @@ pub(crate) fn announce(visit: &mut Visit<'_, '_>) {
 }
 
 /// After an outage, one reminder stands for all that fell due in it.
-fn skip_missed_reminders(visit: &mut Visit<'_, '_>, interval: Micros) {
+fn skip_missed_reminders(visit: &mut Visit<'_, '_>, interval: Micros, until: Micros) {
     let clock = &visit.keys[visit.key].clock;
     let missed_by = |time: Micros| (time - visit.moment.time) / interval;
-    let overdue = missed_by(clock.horizon(visit.gateway));
+    let overdue = missed_by(until);
     let missed = if overdue > MAX_OVERDUE_REMINDERS { overdue } else { missed_by(clock.doubt_until).min(overdue) };
     if missed > 0 {
         visit.moment = visit.moment.later_by(missed * interval);

@@ -68,7 +68,7 @@ fn see_while_active(visit: &mut Visit<'_, '_>, when: &When) {
         visit.trace(Happening::Clearing, NONE);
     } else if !state.announced.is_on() && visit.deadline() <= time {
         // The cooldown ended while the alarm seemed to be clearing, and now it is not.
-        alarm::expire(visit, when.repeat);
+        alarm::announce(visit);
     }
 }
 
@@ -104,13 +104,13 @@ pub(crate) fn deadline(state: &SlotState, rule: &Rule, when: &When) -> Micros {
     }
 }
 
-pub(crate) fn expire(visit: &mut Visit<'_, '_>, when: &When) {
+pub(crate) fn expire(visit: &mut Visit<'_, '_>, when: &When, until: Micros) {
     let state = *visit.state();
     if !state.active.is_on() {
         raise(visit, state.streak - 1);
     } else if state.clearing_since.saturating_add(when.clear_lasting) <= visit.moment.time {
         clear(visit);
     } else {
-        alarm::expire(visit, when.repeat);
+        alarm::expire(visit, when.repeat, until);
     }
 }

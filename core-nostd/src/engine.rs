@@ -259,7 +259,7 @@ impl<'m> Engine<'m> {
                 self.rules.keys.vacate(key);
             }
             [release, deadline, _] if release < deadline => self.release_first(key, sink),
-            _ => self.rules.expire_next(key, sink),
+            _ => self.rules.expire_next(key, self.rules.keys[key].clock.horizon(&self.rules.gateway), sink),
         }
         self.schedule(key);
     }

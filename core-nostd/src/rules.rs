@@ -86,10 +86,11 @@ impl<'m> Rules<'m> {
         tournament::earliest(self.deadlines_of(key))
     }
 
-    pub fn expire_next(&mut self, key: usize, sink: &mut dyn Sink) {
+    /// `until` is how far the key's time is being moved on.
+    pub fn expire_next(&mut self, key: usize, until: Micros, sink: &mut dyn Sink) {
         let Some(rule) = tournament::winner(self.deadlines_of(key)) else { return };
         let moment = self.keys[key].clock.at(self.next_deadline(key), &self.gateway);
-        self.visit((rule, key), (moment, Cause::Deadline), sink, |visit| visit.expire());
+        self.visit((rule, key), (moment, Cause::Deadline), sink, |visit| visit.expire(until));
     }
 
     /// Matches a reading in its turn, after the deadlines that come before it. Returns whether a deadline may have moved.
@@ -113,7 +114,7 @@ impl<'m> Rules<'m> {
     #[inline(never)]
     fn expire_until(&mut self, key: usize, time: Micros, sink: &mut dyn Sink) {
         while self.next_deadline(key) <= time {
-            self.expire_next(key, sink);
+            self.expire_next(key, time, sink);
         }
     }
 

@@ -39,10 +39,10 @@ pub(crate) fn deadline(state: &SlotState, rule: &Rule, silence: &Silence) -> Mic
     }
 }
 
-pub(crate) fn expire(visit: &mut Visit<'_, '_>, silence: &Silence) {
+pub(crate) fn expire(visit: &mut Visit<'_, '_>, silence: &Silence, until: Micros) {
     let state = *visit.state();
     if state.active.is_on() {
-        return alarm::expire(visit, silence.repeat);
+        return alarm::expire(visit, silence.repeat, until);
     }
     let interrupted = visit.gateway.was_cut_off_since(state.listening_since);
     let listened = visit.gateway.listened() - state.listening_since;

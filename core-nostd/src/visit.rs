@@ -113,7 +113,7 @@ impl<'a, 'm> Visit<'a, 'm> {
         let is_dated = moment.queued.is_on() && clock.stamped.is_on() && matches!(self.rule.kind, RuleKind::When(_));
         while is_dated && self.deadline() <= moment.time {
             (self.moment, self.cause) = (clock.at(self.deadline(), self.gateway), Cause::Deadline);
-            self.expire();
+            self.expire(moment.time);
         }
         (self.moment, self.cause) = (moment, cause);
     }
@@ -129,11 +129,11 @@ impl<'a, 'm> Visit<'a, 'm> {
         }
     }
 
-    /// Acts on the deadline that `moment` is.
-    pub fn expire(&mut self) {
+    /// Acts on the deadline that `moment` is, on the way to `until`.
+    pub fn expire(&mut self, until: Micros) {
         match &self.rule.kind {
-            RuleKind::When(when) => condition::expire(self, when),
-            RuleKind::Silence(silence) => silence::expire(self, silence),
+            RuleKind::When(when) => condition::expire(self, when, until),
+            RuleKind::Silence(silence) => silence::expire(self, silence, until),
             RuleKind::Pattern(pattern) => pattern::expire(self, pattern),
         }
     }
