@@ -8,7 +8,7 @@ use crate::row::{self, Misfit};
 use crate::rules::Rules;
 use crate::storage::Arena;
 use crate::timeline::{Held, Novelty};
-use crate::{FieldId, InputId, Loss, LossKind, Micros, Sink, Value, Values};
+use crate::{FieldId, InputId, Loss, LossKind, Rejudge, Sink, Value, Values};
 
 /// An entry of the program's `rule_fields`, in the list of all that name the same field.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -40,8 +40,8 @@ pub(crate) enum Origin<'a> {
     Reading(usize, &'a Held),
     /// A late reading or the caller, for a key. They count as coming through this set of inputs.
     Aside(usize, u64),
-    /// The caller, for all keys. It may know when they changed.
-    Caller(Option<Micros>),
+    /// The caller, for all keys.
+    Caller(Rejudge),
 }
 
 impl Origin<'_> {
@@ -148,7 +148,7 @@ impl Rules<'_> {
                     _ => false,
                 };
                 if !is_absorbed {
-                    loss = self.give(&origin, (rule, index), &value, sink).err().or(loss);
+                    loss = self.give(&origin, rule, index, &value).err().or(loss);
                     is_staged = true;
                 }
             }
@@ -161,29 +161,24 @@ impl Rules<'_> {
 
     /// `index` is that of the rule's field in the program.
     #[inline(never)]
-    fn give(
-        &mut self,
-        origin: &Origin<'_>,
-        (rule, index): (usize, usize),
-        value: &Value<'_>,
-        sink: &mut dyn Sink,
-    ) -> Result<(), Misfit> {
+    fn give(&mut self, origin: &Origin<'_>, rule: usize, index: usize, value: &Value<'_>) -> Result<(), Misfit> {
         let (program, field) = (&self.program, &self.program.rule_fields[index]);
-        let (is_accepted, at) = match (field.role, *origin) {
-            (Role::Trigger | Role::Kept, _) => (program.rules[rule].inputs & origin.inputs() != 0, None),
-            (Role::Shared(name), Origin::Caller(at)) => (name.len == 0, at),
+        let is_accepted = match (field.role, *origin) {
+            (Role::Trigger | Role::Kept, _) => program.rules[rule].inputs & origin.inputs() != 0,
+            (Role::Shared(name), Origin::Caller(_)) => name.len == 0,
             (Role::Shared(name), Origin::Reading(key, reading)) if reading.novelty() != Novelty::Outdated => {
-                (self.keys.name_as_bytes(key) == name.of(program.text.as_bytes()), reading.moment.known_label())
+                self.keys.name_as_bytes(key) == name.of(program.text.as_bytes())
             }
             // What is stale replaces no shared value.
-            (Role::Shared(_), _) => (false, None),
+            (Role::Shared(_), _) => false,
         };
         if is_accepted {
             let at_hand = self.store.rooms[rule].at_hand();
             row::store(&mut self.store.words[at_hand..], field.cell, *value, program.limits.text_bytes.into())?;
             let (marks, bit) = (&mut self.dispatch.marks[rule / 64], rule % 64);
             if let Role::Shared(_) = field.role {
-                self.replace_shared(rule, field.cell, at, sink);
+                let rejudge = if let Origin::Caller(rejudge) = *origin { rejudge } else { Rejudge::IfChanged };
+                self.replace_shared(rule, field.cell, rejudge);
             } else {
                 marks.given |= 1 << bit;
                 marks.triggered |= u64::from(field.role == Role::Trigger) << bit;

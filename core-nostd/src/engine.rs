@@ -8,7 +8,7 @@ use crate::rules::Rules;
 use crate::storage::{Arena, Footprint, tournament};
 use crate::time::{self, HORIZON, NEVER};
 use crate::timeline::{Held, HeldReadings, Moment, Novelty, Placement};
-use crate::{Cause, InputId, Loss, LossKind, Micros, Reading, Sink, Timestamp, Values, alarm, silence};
+use crate::{Cause, InputId, Loss, LossKind, Micros, Reading, Rejudge, Sink, Timestamp, Values, alarm, silence};
 
 /// The most memory that an engine can address: 2 GiB.
 pub const MAX_FOOTPRINT: Footprint = Footprint { words: 1 << 28 };
@@ -327,20 +327,17 @@ impl<'m> Engine<'m> {
     }
 
     /// Sets values that all keys share, such as whether a shop is open. See [`Role::Shared`](crate::program::Role::Shared).
-    ///
-    /// While a backlog is read, `at` can say when by its stamps they changed. Otherwise it is now.
-    pub fn share<'a>(&mut self, at: Option<Timestamp>, values: impl Values<'a>, sink: &mut dyn Sink) {
-        self.rules.share(at.map(|at| at.0), values, sink);
+    pub fn share<'a>(&mut self, values: impl Values<'a>, rejudge: Rejudge, sink: &mut dyn Sink) {
+        self.rules.share(values, rejudge, sink);
         if self.rules.all_keys_moved {
             self.schedule_all();
         }
     }
 
     /// Sets values of one key that do not come from the sensor: they end no silence and feed no pattern.
-    /// `at` is as for [`Engine::share`].
-    pub fn tell<'a>(&mut self, key: &str, at: Option<Timestamp>, values: impl Values<'a>, sink: &mut dyn Sink) {
+    pub fn tell<'a>(&mut self, key: &str, values: impl Values<'a>, sink: &mut dyn Sink) {
         if let Some(key) = self.find_or_admit(key, sink) {
-            self.rules.tell(key, at.map(|at| at.0), values, sink);
+            self.rules.tell(key, values, sink);
             self.schedule(key);
         }
     }

@@ -108,6 +108,7 @@ pub use self::event::{Alert, Cause, Kind, Loss, LossKind, Sink};
 pub use self::evidence::{Evidence, Exhibit, Measure};
 pub use self::inspect::{RuleUsage, Usage};
 pub use self::reading::{FieldId, InputId, PackedValues, Reading, Value, Values};
+pub use self::shared::Rejudge;
 pub use self::snapshot::Record;
 pub use self::storage::Footprint;
 pub use self::time::{Micros, SECOND, Timestamp};

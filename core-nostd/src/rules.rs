@@ -143,14 +143,11 @@ impl<'m> Rules<'m> {
     }
 
     /// Gives a key values that are not a reading, and has its conditions judged again.
-    pub fn tell<'a>(&mut self, key: usize, at: Option<Micros>, values: impl Values<'a>, sink: &mut dyn Sink) {
-        let moment = self.keys[key].clock.moment_of_change(&self.gateway, at);
+    pub fn tell<'a>(&mut self, key: usize, values: impl Values<'a>, sink: &mut dyn Sink) {
+        let moment = self.keys[key].clock.moment_of_change(&self.gateway, self.gateway.wall());
         self.stage(Origin::Aside(key, u64::MAX), values, sink);
         self.visit_marked(key, u64::MAX, (moment, Cause::Change), sink, |visit, sees| {
             let judges = sees && !visit.rule.sees_all && matches!(visit.rule.kind, RuleKind::When(_));
-            if judges {
-                visit.catch_up();
-            }
             visit.seat().remember(moment.label, judges);
             visit.seat().clear_at_hand();
             if judges {
@@ -180,7 +177,7 @@ impl<'m> Rules<'m> {
                 });
             }
             if self.dispatch.marks[word].shared != 0 {
-                self.spread_change(word, occasion.0.known_label(), sink);
+                self.spread_change(word, occasion.0.label, sink);
             }
         }
     }

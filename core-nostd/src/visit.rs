@@ -107,17 +107,6 @@ impl<'a, 'm> Visit<'a, 'm> {
         }
     }
 
-    /// Deadlines wait for a backlog. Acts on those of a condition that the backlog has shown to be past.
-    pub fn catch_up(&mut self) {
-        let (moment, cause, clock) = (self.moment, self.cause, &self.keys[self.key].clock);
-        let is_dated = moment.queued.is_on() && clock.stamped.is_on() && matches!(self.rule.kind, RuleKind::When(_));
-        while is_dated && self.deadline() <= moment.time {
-            (self.moment, self.cause) = (clock.at(self.deadline(), self.gateway), Cause::Deadline);
-            self.expire(moment.time);
-        }
-        (self.moment, self.cause) = (moment, cause);
-    }
-
     /// Judges the key's condition again with no new reading.
     pub fn reconsider(&mut self) {
         if let RuleKind::When(when) = &self.rule.kind {

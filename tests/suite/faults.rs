@@ -7,15 +7,13 @@ use std::sync::{Arc, LazyLock};
 
 use edgecep::compile::Rulebook;
 use edgecep_core::{Micros, SECOND};
-use edgecep_tests::{INPUT, Json, START_MS, book, json};
+use edgecep_tests::{INPUT, Json, START_MS, book, briefs, json};
 use fastrand::Rng;
 
 use edgecep_tests::simulation::World;
 
 const SYNC_INTERVAL: Micros = 2 * SECOND;
 const ALERT_SYNC: Micros = 100_000;
-
-const KEYS: [&str; 3] = ["a", "b", "c"];
 
 const SITE: &str = r#"
 [sensors]
@@ -27,7 +25,6 @@ when = "v > limit"
 [[rule]]
 name = "beside-another"
 when = "v - of('a', v) > 2"
-for = "1s"
 [[rule]]
 name = "two-alarms"
 when = "v > 1 and alarms('over-its-limit') >= 2"
@@ -75,11 +72,10 @@ fn run(seed: u64, fault: Fault, sabotage: fn(&mut World)) -> Result<Vec<Json>, S
             taken.resize(n, world.time);
         }
         world.publish(
-            &format!("sensors/{}", KEYS.get(n).copied().unwrap_or_else(|| KEYS[sensors.usize(..KEYS.len())])),
+            &format!("sensors/{}", sensors.char('a'..='c')),
             json!({ "t": START_MS + next_reading / 1000, "v": sensors.u8(0..10), "n": n }).to_string(),
         );
-        // A sensor that is first heard in a backlog has no timeline yet on which to place what others do.
-        if !is_calm && n >= KEYS.len() {
+        if !is_calm {
             tempt_fate(&mut world, fault, &mut fate, n);
         }
     }
@@ -140,15 +136,23 @@ fn check(seed: u64, sabotage: fn(&mut World)) -> Result<(), String> {
         return Ok(());
     }
     let mut unbroken = run(seed, Fault::None, |_| {})?;
-    // An outage may change how the alerts of different sensors or rules interleave, and nothing else.
-    [&mut alerts, &mut unbroken]
-        .into_iter()
-        .for_each(|alerts| alerts.sort_by_key(|alert| ["key", "rule"].map(|name| alert[name].to_string())));
+    // What one sensor's backlog does to another is dated when it is read, so only its course is compared.
+    let [course, unbroken_course] = [&mut alerts, &mut unbroken].map(|alerts| {
+        let across = alerts.extract_if(.., |alert| alert["rule"] == "beside-another" || alert["rule"] == "two-alarms");
+        let mut course: Vec<_> =
+            across.map(|alert| ["rule", "key", "kind"].map(|name| alert[name].to_string())).collect();
+        course.sort_by(|a, b| a[..2].cmp(&b[..2]));
+        course
+    });
+    if course != unbroken_course {
+        return Err(format!("{fault:?} changed the alerts across sensors:\n{course:?}\n{unbroken_course:?}"));
+    }
+    // An outage may change how the alerts of different sensors interleave, and nothing else.
+    [&mut alerts, &mut unbroken].into_iter().for_each(|alerts| alerts.sort_by_key(|alert| alert["key"].to_string()));
     if alerts == unbroken {
         Ok(())
     } else {
-        let same = alerts.iter().zip(&unbroken).take_while(|(got, wanted)| got == wanted).count();
-        Err(format!("{fault:?} gave {:?} in place of {:?}", alerts.get(same), unbroken.get(same)))
+        Err(format!("{fault:?} changed the alerts:\n{:?}\n{:?}", briefs(&alerts), briefs(&unbroken)))
     }
 }
 

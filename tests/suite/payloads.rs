@@ -167,3 +167,18 @@ fn postcard_readings_are_those_of_the_firmware() {
     let found = decode(&mut Decoder::new(&book), &book, "nodes", &postcard::to_stdvec(&reading).unwrap());
     assert_eq!(found, (1, vec![("n1".into(), "t".into(), Some(ARRIVAL.0 / 1000), 4.5)]));
 }
+
+#[test]
+fn what_was_not_read_to_its_end_is_no_first_of_a_repeat() {
+    for format in ["key = 'bn'", "format = 'senml'"] {
+        let book = book(&format!(
+            "[[input]]\ntopic = 'x'\n{format}\ndrop_repeats = '5s'\n[[rule]]\nname = 'r'\nwhen = 'v or value'"
+        ));
+        let (mut decoder, whole) = (Decoder::new(&book), r#"[{"bn":"a","v":99},{"bn":"b","v":nan}]"#);
+        let readings = [&whole[..22], whole, whole].map(|payload| {
+            let message = Message { topic: "x", payload: payload.as_bytes(), retained: false };
+            decoder.decode(message, ARRIVAL, &mut Batch::default()).readings
+        });
+        assert_eq!(readings, [0, 1, 0], "{format}");
+    }
+}

@@ -144,33 +144,48 @@ fn an_unset_clock_errs_on_the_side_of_alerting() {
     assert_eq!(station.state.pipeline.alarms().count(), 2);
 }
 
+/// The alerts, if the agent is down between two minutes after noon. Each reading has its minute, key and value.
+fn through_an_outage(settings: &str, readings: &[(i64, &str, u8)], down: std::ops::Range<i64>) -> Vec<String> {
+    let mut world = started(settings);
+    world.run_until(MINUTE, || true);
+    for minute in 1..300 {
+        if minute == down.start {
+            world.kill();
+        }
+        for (_, key, value) in readings.iter().filter(|reading| reading.0 == minute) {
+            let stamp = world.time + world.wall_offset;
+            world.publish(&format!("sensors/{key}"), format!(r#"{{"t":{stamp},"v":{value}}}"#));
+        }
+        if minute == down.end {
+            world.start();
+        }
+        world.run_for(MINUTE);
+    }
+    story(&world).iter().map(|alert| alert.replace('?', "")).collect()
+}
+
 #[test]
 fn a_backlog_is_judged_by_the_hours_of_its_stamps() {
-    // The minute after noon of each reading, its door, and whether that is open. The shop shuts from 13:00 to 16:00.
-    let doors = [(1, "a", 0), (1, "b", 0), (1, "c", 1), (30, "a", 1), (50, "a", 0), (55, "b", 1), (62, "b", 0)];
-    let doors = doors.into_iter().chain([(90, "a", 1), (100, "a", 0), (250, "a", 1), (260, "a", 0)]);
-    let rule = "[[rule]]\nname = 'r'\nwhen = \"open and during('13:00-16:00', 'UTC')\"\nfor = '5m'";
-    for (down_from, down_until) in [(400, 400), (10, 120), (10, 300), (58, 95), (70, 255)] {
-        let mut world = started(&format!("time = 't'\n{rule}"));
-        world.run_until(MINUTE, || true);
-        for minute in 1..310 {
-            if minute == down_from {
-                world.kill();
-            }
-            for (_, door, open) in doors.clone().filter(|reading| reading.0 == minute) {
-                let stamp = world.time + world.wall_offset;
-                world.publish(&format!("sensors/{door}"), format!(r#"{{"t":{stamp},"open":{open}}}"#));
-            }
-            if minute == down_until {
-                world.start();
-            }
-            world.run_for(MINUTE);
-        }
-        let mut alerts: Vec<_> = story(&world).iter().map(|alert| alert.replace('?', "")).collect();
-        alerts.sort();
-        let expected = ["13:05:00 raised r c", "13:35:00 raised r a", "13:40:00 cleared r a", "16:00:00 cleared r c"];
-        assert_eq!(alerts, expected, "down from {down_from} until {down_until}");
+    let rule = "[[rule]]\nname = 'r'\nwhen = \"v and during('13:00-16:00', 'UTC')\"";
+    let doors =
+        [(1, "a", 0), (5, "b", 1), (30, "a", 1), (40, "b", 0), (50, "a", 0), (90, "a", 1), (99, "a", 0), (250, "a", 1)];
+    for down in [400..400, 10..120, 10..280, 58..95, 70..255] {
+        let alerts = through_an_outage(&format!("time = 't'\n{rule}"), &doors, down.clone());
+        assert_eq!(alerts, ["13:30:00 raised r a", "13:39:00 cleared r a"], "{down:?}");
     }
+    // With no stamps, a door that was shut in the outage is not taken to have been open at the edge.
+    assert_eq!(
+        through_an_outage(rule, &[(5, "a", 1), (40, "a", 0), (6, "b", 1)], 10..120)[..1],
+        ["14:00:00 raised r b"]
+    );
+}
+
+#[test]
+fn an_alarm_that_comes_and_goes_in_a_backlog_is_counted() {
+    let rules = "time = 't'\n[[rule]]\nname = 'hot'\nwhen = 'v > 5'\nfor = '2m'\npublish = false\n\
+                 [[rule]]\nname = 'any'\nwhen = \"alarms('hot') >= 1\"";
+    let alerts = through_an_outage(rules, &[(1, "a", 0), (20, "a", 9), (30, "a", 0)], 10..60);
+    assert_eq!(alerts, ["13:00:00 raised any site", "13:00:00 cleared any site"]);
 }
 
 #[test]
@@ -290,12 +305,11 @@ fn the_stored_state_of_every_format_version_opens_whole() {
         world.upstream_is_up = true;
         world.start();
         golden_readings(world, 40..80);
-        // An alert that rests on no reading keeps the time that the release which stored it saw fit.
-        let course = |alert: &Json| {
-            let names = ["kind", "rule", "key", "readings", "time"].map(|name| alert[name].clone());
-            names[..names.len() - usize::from(alert["key"] == "site")].to_vec()
-        };
-        world.received.iter().map(course).collect::<Vec<_>>()
+        world
+            .received
+            .iter()
+            .map(|alert| Json::from_iter(["time", "kind", "rule", "key", "readings"].map(|name| alert[name].clone())))
+            .collect::<Vec<_>>()
     };
     let expected = go_on(&mut unbroken);
     assert!(expected.len() > 60 && unbroken.notices("state-damaged").is_empty());

@@ -153,6 +153,17 @@ fn a_sensor_that_a_rule_names_and_no_row_has_is_named_with_its_likely_twin() {
 }
 
 #[test]
+fn a_sensor_that_starts_later_does_not_turn_the_repeated_hour_round() {
+    let book =
+        book(&format!("{INPUT}time_zone = 'CET-1CEST,M3.5.0,M10.5.0/3'\n[[rule]]\nname = 'r'\nwhen = 't < prev(t)'"));
+    let times = ["01:20", "01:40", "02:00", "02:20", "02:40", "02:00", "02:20", "02:40", "03:00"];
+    let rows: String = (0..).zip(times).map(|(t, time)| format!("2025-10-26 {time},b,{t}\n")).collect();
+    let table = format!("time,sensor,t\n2025-10-26 03:20,a,1\n2025-10-26 03:30,a,1\n{rows}");
+    let (found, summary) = try_replay(&book, table.as_bytes(), &TableOptions::default(), false).unwrap();
+    assert_eq!((briefs(&found.alerts), summary.readings), (Vec::new(), 11));
+}
+
+#[test]
 fn sparse_rows_pass_twice_through_the_repeated_hour() {
     let book = book(&format!(
         "{INPUT}time_zone = 'CET-1CEST,M3.5.0,M10.5.0/3'\n[[rule]]\nname = 'r'\nsteps = [{{ begin = 'a', where = 't > 0' }}]"

@@ -10,10 +10,10 @@ const SLOTS: usize = 256;
 pub struct Repeats(Vec<(u64, Timestamp)>);
 
 impl Repeats {
-    /// Whether a reading says just what the last one of its key and tag did, less than `interval` ago.
-    pub fn has(&mut self, key: &str, tag: u32, values: &[u8], now: Timestamp, interval: Micros) -> bool {
+    /// Whether a reading says just what the last one of its key and source did, less than `interval` ago.
+    pub fn has(&mut self, key: &str, source: u64, values: &[u8], now: Timestamp, interval: Micros) -> bool {
         self.0.resize(SLOTS, Default::default());
-        let sender = xxh64(key.as_bytes(), tag.into());
+        let sender = xxh64(key.as_bytes(), source);
         let (last, content) = (&mut self.0[sender as usize % SLOTS], xxh64(values, sender));
         let repeats = last.0 == content && now.0.abs_diff(last.1.0) < interval as u64;
         if !repeats {

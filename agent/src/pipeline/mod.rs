@@ -12,7 +12,7 @@ mod unheard;
 use std::sync::Arc;
 
 use anyhow::Context;
-use edgecep_core::{Engine, Loss, Micros, Reading, Timestamp, Trace};
+use edgecep_core::{Engine, Loss, Micros, Reading, Rejudge, Timestamp, Trace, is_believable};
 use embassy_time::Instant;
 use memmap2::MmapMut;
 use self_cell::MutBorrow;
@@ -91,9 +91,7 @@ pub struct Pipeline {
     matcher: Matcher,
     periphery: Periphery,
     /// When a calendar next changes.
-    next_edge: Option<Timestamp>,
-    /// While a backlog is read, its latest stamp.
-    backlog_at: Option<Timestamp>,
+    next_edge: Option<Micros>,
     /// Rules depend on what the agent tells the engine, so time must pass one event at a time.
     goes_stepwise: bool,
 }
@@ -106,13 +104,8 @@ impl Pipeline {
     pub fn new(book: Arc<Rulebook>) -> anyhow::Result<Pipeline> {
         let periphery =
             Periphery { rule_counts: vec![RuleCounts::default(); book.config.rules.len()], ..Periphery::default() };
-        let mut pipeline = Pipeline {
-            matcher: Matcher::build(book)?,
-            periphery,
-            next_edge: None,
-            backlog_at: None,
-            goes_stepwise: false,
-        };
+        let mut pipeline =
+            Pipeline { matcher: Matcher::build(book)?, periphery, next_edge: None, goes_stepwise: false };
         pipeline.choose_pace();
         Ok(pipeline)
     }
@@ -200,7 +193,7 @@ impl Pipeline {
     /// When time alone next changes something.
     pub fn next_deadline(&self) -> Option<Micros> {
         let engine = self.engine().next_deadline().map(|deadline| deadline.as_micros() as Micros);
-        [engine, self.edge_due(), self.shelves().next_end()].into_iter().flatten().min()
+        [engine, self.next_edge, self.shelves().next_end()].into_iter().flatten().min()
     }
 
     /// Lets time pass until `now`, then takes in a reading.
@@ -210,15 +203,20 @@ impl Pipeline {
         if unique.is_some_and(|hash| !self.periphery.memory.unique.insert(hash.get())) {
             return self.advance(now, output);
         }
+        let mut own_hour = None;
         if self.goes_stepwise {
             self.advance(now, output);
-            if !self.engine().is_listening() {
-                self.follow_backlog(&reading, output);
-            }
+            // A reading of a backlog is judged by the hour of its stamp.
+            own_hour = stamp
+                .filter(|&stamp| !self.engine().is_listening() && !retained && is_believable(stamp, self.wall_at(now)));
+            own_hour.into_iter().for_each(|stamp| self.share_calendars(stamp, Rejudge::Never, output));
         }
         self.with_engine(output, |engine, relay| {
             engine.handle(instant(now), Reading { input, key, stamp, retained, values }, relay)
         });
+        if own_hour.is_some() {
+            self.share_calendars(self.wall_at(now), Rejudge::Never, output);
+        }
         if self.periphery.alarm_counts.has_changes() {
             self.pass_on_counts(output);
         }
@@ -229,28 +227,23 @@ impl Pipeline {
             Entry::Reading(reading) => return self.read(now, *reading, output),
             Entry::Advance => {}
             Entry::WallClock { time, is_set } => {
-                let was_set = std::mem::replace(&mut self.periphery.memory.clock_is_set, *is_set);
+                self.periphery.memory.clock_is_set = *is_set;
                 self.with_engine(output, |engine, _| engine.set_wall_clock(instant(now), *time));
-                if self.engine().is_listening() || !(was_set && *is_set) {
-                    self.forget_edge();
-                }
+                self.doubt_calendars();
                 // Deadlines are not this entry's business: the source may have fallen silent.
                 return;
             }
             Entry::Begin => {
                 self.advance(now, output);
-                self.prime(None, output);
+                self.prime(output);
             }
             Entry::SourceLost { since } => {
-                self.backlog_at = None;
                 self.with_engine(output, |engine, _| engine.source_lost(instant(*since), instant(now)))
             }
             Entry::SourceRestored => {
                 self.advance(now, output);
-                self.pass_edges(self.engine().wall_clock(), output);
                 self.with_engine(output, |engine, relay| engine.source_restored(instant(now), relay));
-                // The wall clock may have been set back meanwhile.
-                self.forget_edge();
+                self.update_calendars(Rejudge::Always, output);
                 self.pass_on_counts(output);
             }
             Entry::Shelve(shelf) => {
@@ -273,8 +266,8 @@ impl Pipeline {
             && let Some(due) = self.next_deadline().filter(|&due| due <= now)
         {
             self.with_engine(output, |engine, relay| engine.advance(instant(due), relay));
-            if self.edge_due().is_some_and(|edge| edge <= due) {
-                self.pass_edges(self.engine().wall_clock(), output);
+            if self.next_edge.is_some_and(|edge| edge <= due) {
+                self.update_calendars(Rejudge::IfChanged, output);
             }
             self.pass_on_counts(output);
             self.end_shelves(due, output);

@@ -50,7 +50,7 @@ impl Pipeline {
         }
         counts.forget_changes();
         self.periphery.alarm_counts = counts;
-        self.find_edge();
+        self.doubt_calendars();
         self.choose_pace();
         is_whole.get()
     }
@@ -79,9 +79,9 @@ impl Pipeline {
         let mut pieces = Vec::new();
         self.save_engine(|piece| pieces.push(piece.to_vec()));
         (self.matcher, self.periphery.rule_counts) = (matcher, rule_counts);
-        let (memory, owed_edge) = (std::mem::take(&mut self.periphery.memory), self.next_edge);
+        let memory = std::mem::take(&mut self.periphery.memory);
         self.restore(memory, &pieces.iter().map(Vec::as_slice).collect::<Vec<_>>(), output);
-        self.prime(owed_edge, output);
+        self.prime(output);
         Ok(())
     }
 }

@@ -104,7 +104,7 @@ pub(crate) struct KeyClock {
     #[serde(skip)]
     pub forget_after: Micros,
     /// The latest reading had a stamp, so deadlines are labelled by that clock.
-    pub stamped: Flag,
+    pub(super) stamped: Flag,
     /// The latest stamps kept pace with the gateway, so `offset` is no relic of a backlog.
     pub(super) steady: Flag,
     #[serde(skip)]
@@ -141,17 +141,10 @@ impl KeyClock {
     }
 
     /// When a change elsewhere takes effect for this key: no later than its readings can still be.
-    /// `known` is its calendar time, where that is not a guess.
-    pub fn moment_of_change(&self, gateway: &Gateway, known: Option<Micros>) -> Moment {
-        let present = gateway.now + self.offset - self.patience;
-        let time = match known {
-            _ if !gateway.is_cut_off() || !self.stamped.is_on() => present,
-            // A backlog comes in order, so the key has nothing earlier still to come, unless that is being held.
-            // The bound keeps a key whose clock is slow from being hurried on by one whose clock is right.
-            Some(label) if self.patience == 0 => present.min(bounded(label) + self.stamp_shift),
-            _ => LONG_AGO,
-        };
-        let mut moment = Moment::new(time, known.unwrap_or(gateway.wall()));
+    pub fn moment_of_change(&self, gateway: &Gateway, label: Micros) -> Moment {
+        let in_backlog = gateway.is_cut_off() && self.stamped.is_on();
+        let mut moment =
+            Moment::new(if in_backlog { LONG_AGO } else { gateway.now + self.offset - self.patience }, label);
         moment.queued = gateway.is_cut_off().into();
         moment
     }

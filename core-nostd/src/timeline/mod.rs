@@ -38,11 +38,6 @@ impl Moment {
         Moment { time, earliest: time, label, ..Moment::zeroed() }
     }
 
-    /// Its calendar time, unless that is only when it was read from a backlog.
-    pub fn known_label(&self) -> Option<Micros> {
-        (!self.queued.is_on()).then_some(self.label)
-    }
-
     pub fn later_by(self, length: Micros) -> Moment {
         Moment::new(self.time + length, self.label + length)
     }

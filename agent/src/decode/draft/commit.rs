@@ -7,17 +7,21 @@ use edgecep_core::Value;
 
 use super::{Draft, Drafting};
 use crate::config::input::Tags;
-use crate::decode::batch::{self, Item, Place};
+use crate::decode::batch::{self, Batch, Item, Place};
 use crate::decode::{Collector, Problem, Raw};
 
 impl Drafting<'_> {
     /// Ends the message. If it had no records, it is itself the reading.
     #[inline(always)]
     pub fn finish(&mut self) {
-        match self.records {
-            0 => self.commit(),
-            1 => {}
-            _ => self.batch.tidy(self.start.items),
+        if self.records == 0 {
+            self.commit();
+        }
+        if self.plan.input.drop_repeats > 0 {
+            self.drop_repeats();
+        }
+        if self.records > 1 {
+            self.batch.tidy(self.start.items);
         }
         if self.readings().is_empty() {
             self.batch.truncate(self.start);
@@ -71,8 +75,6 @@ impl Drafting<'_> {
         if key.range().is_empty() {
             self.problem = Some(Problem::NoKey);
             return;
-        } else if self.plan.input.drop_repeats > 0 && self.is_repeat(key) {
-            return;
         } else if !self.book.config.sensors.is_empty() {
             (key, device) = self.add_settings(key);
         }
@@ -82,11 +84,16 @@ impl Drafting<'_> {
         self.batch.items.push(Item { input, retained: self.retained, stamp, unique, key, values, tag });
     }
 
+    /// Only a message that has been read to its end can count as the last of its sensors.
     #[inline(never)]
-    fn is_repeat(&mut self, key: Place) -> bool {
-        let (key, values) = (&self.batch.keys[key.range()], &self.batch.values[self.draft.first_value..]);
-        let tag = self.draft.tag.map_or(0, NonZeroU32::get);
-        self.workspace.repeats.has(key, tag, values, self.near, self.plan.input.drop_repeats)
+    fn drop_repeats(&mut self) {
+        let Batch { items, keys, values, .. } = self.batch;
+        let is_repeat = |item: &mut Item| {
+            let source = u64::from(item.input) << 32 | u64::from(item.tag.map_or(0, NonZeroU32::get));
+            let (key, values) = (&keys[item.key.range()], &values[item.values.range()]);
+            self.workspace.repeats.has(key, source, values, self.near, self.plan.input.drop_repeats)
+        };
+        items.extract_if(self.start.items.., is_repeat).for_each(drop);
     }
 
     /// Adds what `[sensors]` says of a device. Returns its sensor's key, and which of that one's devices it is.

@@ -22,7 +22,9 @@ pub(super) struct Pass<'a> {
     pub workspace: Workspace,
     pub batch: Batch,
     pub summary: Summary,
-    first_stamp: Option<Timestamp>,
+    last_stamp: Option<Timestamp>,
+    /// Rows that were later than the one before, less those that were earlier.
+    trend: i64,
     /// Where the next row's time is looked for.
     near: Timestamp,
     pub ambiguity: Option<String>,
@@ -36,7 +38,8 @@ impl<'a> Pass<'a> {
             workspace: Workspace::new(table.book),
             batch: Batch::default(),
             summary: Summary { remarks: table.remarks.clone(), ..Summary::default() },
-            first_stamp: None,
+            last_stamp: None,
+            trend: 0,
             near: Timestamp(0),
             ambiguity: None,
             has_undecodable: false,
@@ -122,8 +125,8 @@ impl<'a> Pass<'a> {
     fn account(&mut self, line: u64, outcome: Result<Concluded, Problem>) {
         match outcome {
             Ok(Concluded { stamp, is_reading, stray_text }) => {
-                let is_newest_first = stamp < *self.first_stamp.get_or_insert(stamp);
-                self.near = Timestamp(stamp.0.saturating_add(if is_newest_first { -LEAD } else { LEAD }));
+                self.trend += self.last_stamp.replace(stamp).map_or(0, |last| stamp.cmp(&last) as i64);
+                self.near = Timestamp(stamp.0.saturating_add(if self.trend < 0 { -LEAD } else { LEAD }));
                 self.summary.without_values += u64::from(!is_reading);
                 if let Some(field) = stray_text {
                     self.summary.complain(
