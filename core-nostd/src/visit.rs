@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use crate::evidence::Basis;
 use crate::expression::Scope;
 use crate::keys::Keys;
-use crate::program::{Program, Rule, RuleField, RuleId, RuleKind};
+use crate::program::{Program, Role, Rule, RuleField, RuleId, RuleKind};
 use crate::seat::Seat;
 use crate::slot::{Slot, SlotState};
 use crate::storage::{ItemId, NONE, Room, RuleStore};
@@ -156,8 +156,12 @@ impl<'a, 'm> Visit<'a, 'm> {
         let (began_in_windows, blurred) = window::reach(self);
         let began = began.min(began_in_windows);
         let across_outage = self.gateway.is_cut_off() || began <= self.keys[key].clock.doubt_until;
+        // In a backlog, what other keys have said may belong to another time than this key's readings.
+        let is_out_of_step =
+            self.gateway.is_cut_off() && self.fields().iter().any(|field| matches!(field.role, Role::Shared(_)));
         let state = self.state();
         let degraded = blurred
+            || is_out_of_step
             || moment.queued.is_on()
             || (across_outage && began < moment.time)
             || began <= state.doubt_until

@@ -181,6 +181,17 @@ fn a_backlog_is_judged_by_the_hours_of_its_stamps() {
 }
 
 #[test]
+fn what_a_backlog_decides_by_another_sensor_is_degraded() {
+    let mut world = started("time = 't'\n[[rule]]\nname = 'r'\nwhen = \"v > 5 and not of('mains', v)\"");
+    world.kill();
+    let stamp = world.time + world.wall_offset;
+    say(&mut world, "a", format!(r#"{{"t":{stamp},"v":9}}"#), MINUTE);
+    world.start();
+    world.run_for(SECOND);
+    assert_eq!(story(&world), ["12:00:01 raised r a?"]);
+}
+
+#[test]
 fn an_alarm_that_comes_and_goes_in_a_backlog_is_counted() {
     let rules = "time = 't'\n[[rule]]\nname = 'hot'\nwhen = 'v > 5'\nfor = '2m'\npublish = false\n\
                  [[rule]]\nname = 'any'\nwhen = \"alarms('hot') >= 1\"";

@@ -40,7 +40,9 @@ impl Sample {
             }
             _ if opening.iter().any(|line| line.starts_with('{')) => Sample::of_json_lines(open()?),
             [b'P', b'K', 3, 4, ..] => bail!("this is a spreadsheet or an archive; save it as CSV"),
-            text if text.contains(&0) => bail!("this is not UTF-8 text, nor UTF-16 with a byte order mark"),
+            text if text.contains(&0) => {
+                bail!("it has NUL bytes, so it is not text, or is UTF-16 with no byte order mark")
+            }
             _ => Sample::of_csv(open, is_known),
         }
     }
