@@ -106,11 +106,12 @@ pub(crate) fn deadline(state: &SlotState, rule: &Rule, when: &When) -> Micros {
 
 pub(crate) fn expire(visit: &mut Visit<'_, '_>, when: &When, until: Micros) {
     let state = *visit.state();
+    let clears_at = state.clearing_since.saturating_add(when.clear_lasting);
     if !state.active.is_on() {
         raise(visit, state.streak - 1);
-    } else if state.clearing_since.saturating_add(when.clear_lasting) <= visit.moment.time {
+    } else if clears_at <= visit.moment.time {
         clear(visit);
     } else {
-        alarm::expire(visit, when.repeat, until);
+        alarm::expire(visit, when.repeat, until.min(clears_at - 1));
     }
 }
