@@ -48,7 +48,9 @@ pub(crate) fn expire(visit: &mut Visit<'_, '_>, silence: &Silence, until: Micros
     let listened = visit.gateway.listened() - state.listening_since;
     if (interrupted || state.presumed.is_on()) && listened < silence.after {
         // Only time in which the sensor could have been heard counts.
-        let present = visit.keys[visit.key].clock.present(visit.gateway).time;
+        let clock = &visit.keys[visit.key].clock;
+        // A held reading can be ahead of its key's clock.
+        let present = if until > clock.horizon(visit.gateway) { until } else { clock.present(visit.gateway).time };
         visit.state().since = present.max(visit.moment.time) - listened;
         return visit.trace(Happening::NotListening, NONE);
     }

@@ -265,6 +265,20 @@ fn a_damaged_byte_costs_at_most_its_own_record_and_is_reported() {
 }
 
 #[test]
+fn a_journal_is_damaged_if_it_leaps_over_a_deadline_but_not_if_it_was_idle() {
+    for (value, leap, idle, notices) in [(9, 2 * HOUR, 0, 1), (9, 0, 2 * HOUR, 0), (1, 2 * HOUR, 0, 0)] {
+        let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value > 8'\nrepeat = '30m'");
+        world.journal_bytes = 1 << 20;
+        say(&mut world, "a", value, SECOND + idle);
+        world.time += leap;
+        say(&mut world, "a", 9, SECOND);
+        restart(&mut world, 3 * HOUR);
+        world.run_for(SECOND);
+        assert_eq!(world.notices("state-damaged").len(), notices, "{value}, {leap}, {idle}");
+    }
+}
+
+#[test]
 fn sparkplug_aliases_survive_a_restart() {
     let mut world = World::new(book(
         "[[input]]\ntopic = 'spBv1.0/#'\nformat = 'sparkplug'\n[[rule]]\nname = 'r'\nwhen = '`Zone1/Temp` > 182'",

@@ -12,6 +12,7 @@ use crate::config::Sources;
 use crate::decode::Batch;
 use crate::pipeline::Entry;
 use crate::store::{Boot, Checkpoint, Disk, Header, Journal, Outbox, Record, Replayed, Store};
+use crate::units::HOUR;
 
 struct Recovery<'a> {
     book: &'a Arc<Rulebook>,
@@ -56,14 +57,32 @@ impl Recovery<'_> {
 
     fn replay(&mut self, replayed: Replayed<'_>) {
         let Replayed::Frame(header, records) = replayed else { return self.lose_frames() };
-        // Lost readings are like an outage: what is decided across them is in doubt.
-        let is_outage = std::mem::take(&mut self.is_after_gap) && self.state.pipeline.engine().is_listening();
-        if is_outage {
+        self.bridge_gap(header);
+        for record in records {
+            if self.shows_gap(header.now, &record) {
+                self.lose_frames();
+                self.bridge_gap(header);
+            }
+            self.apply(header, record);
+        }
+        (self.now, self.found_state) = (header.now, true);
+    }
+
+    /// An agent that listens wakes for each deadline, or else notes an outage before it lets time pass.
+    fn shows_gap(&self, now: Micros, record: &Record<'_>) -> bool {
+        let (engine, long_ago) = (self.state.pipeline.engine(), now - HOUR);
+        matches!(record, Record::Entry(entry) if !matches!(entry, Entry::SourceLost { .. } | Entry::WallClock { .. }))
+            && self.state.pipeline.now() < long_ago
+            && engine.is_listening()
+            && engine.next_deadline().is_some_and(|due| (due.as_micros() as Micros) < long_ago)
+    }
+
+    /// Lost readings are like an outage: what is decided across them is in doubt.
+    fn bridge_gap(&mut self, header: Header) {
+        if std::mem::take(&mut self.is_after_gap) && self.state.pipeline.engine().is_listening() {
             self.apply(header, Record::Entry(Entry::SourceLost { since: self.now }));
             self.apply(header, Record::Entry(Entry::SourceRestored));
         }
-        records.for_each(|record| self.apply(header, record));
-        (self.now, self.found_state) = (header.now, true);
     }
 }
 
