@@ -111,7 +111,7 @@ pub use self::reading::{FieldId, InputId, PackedValues, Reading, Value, Values};
 pub use self::shared::Rejudge;
 pub use self::snapshot::Record;
 pub use self::storage::Footprint;
-pub use self::time::{Micros, SECOND, Timestamp};
+pub use self::time::{HORIZON, Micros, SECOND, Timestamp};
 pub use self::timeline::is_believable;
 pub use self::trace::{Happening, Trace};
 pub use self::wire::{MAX_WIRE_FIELDS, Refusal, Reply, Request, WireReading};

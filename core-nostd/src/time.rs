@@ -13,7 +13,7 @@ pub const SECOND: Micros = 1_000_000;
 pub(crate) const NEVER: Micros = Micros::MAX;
 
 /// Times are clamped to this (9,000 years), so sums of a few of them cannot overflow.
-pub(crate) const HORIZON: Micros = 1 << 58;
+pub const HORIZON: Micros = 1 << 58;
 
 /// Earlier than any time, yet safe to add a duration to.
 pub(crate) const LONG_AGO: Micros = -4 * HORIZON;

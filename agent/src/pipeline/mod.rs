@@ -12,7 +12,7 @@ mod unheard;
 use std::sync::Arc;
 
 use anyhow::Context;
-use edgecep_core::{Engine, Loss, Micros, Reading, Rejudge, Timestamp, Trace, is_believable};
+use edgecep_core::{Engine, HORIZON, Loss, Micros, Reading, Rejudge, SECOND, Timestamp, Trace, is_believable};
 use embassy_time::Instant;
 use memmap2::MmapMut;
 use self_cell::MutBorrow;
@@ -262,8 +262,9 @@ impl Pipeline {
     }
 
     fn advance(&mut self, now: Micros, output: &mut dyn Output) {
+        // The engine's clock stops at the horizon, so a deadline beyond it would stay due for ever.
         while self.goes_stepwise
-            && let Some(due) = self.next_deadline().filter(|&due| due <= now)
+            && let Some(due) = self.next_deadline().filter(|&due| due <= now.min(HORIZON - SECOND))
         {
             self.with_engine(output, |engine, relay| engine.advance(instant(due), relay));
             if self.next_edge.is_some_and(|edge| edge <= due) {
