@@ -15,7 +15,8 @@ import tempfile
 import wide
 
 HERE = pathlib.Path(__file__).resolve().parent
-SHORT, LONG = 2500, 5000
+# Both are past the start of a file, which is read more than once to find its shape.
+SHORT, LONG = 6000, 8000
 # A block as it is translated, with a line for each instruction; or a block as it is run.
 ENTRY = re.compile(rb"^IN:.*\n((?:0x.*\n)+)|^Trace \d+: \S+ \[\w+/(\w+)/", re.MULTILINE)
 
