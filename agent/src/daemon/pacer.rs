@@ -8,7 +8,11 @@ use edgecep_core::Micros;
 use super::source::Haul;
 use crate::units::MILLISECOND;
 
-const NAP: Micros = 4 * MILLISECOND;
+/// Either keeps an alert within 10 ms of its reading.
+const SHORT_NAP: Micros = 4 * MILLISECOND;
+const LONG_NAP: Micros = 6 * MILLISECOND;
+/// Over this many messages the cost of waking is spread thinly enough, and a longer nap gains nothing.
+const AMPLE: usize = 50;
 /// Reads that follow each other within this time, this many times, make a bunch.
 const CLOSE: Micros = 2 * MILLISECOND;
 const BUNCH: u32 = 3;
@@ -32,6 +36,6 @@ impl Pacer {
         let is_bunched = if has_napped { haul.messages > 1 } else { now - self.last_haul_at < CLOSE };
         (self.last_haul_at, self.streak) = (now, if is_bunched { (self.streak + 1).min(BUNCH) } else { 0 });
         self.has_napped = self.streak == BUNCH && !haul.fills_window;
-        self.has_napped.then_some(NAP)
+        self.has_napped.then_some(if haul.messages < AMPLE { LONG_NAP } else { SHORT_NAP })
     }
 }
