@@ -61,6 +61,6 @@ pub enum Reply<'a> {
 pub enum Refusal {
     /// The image is missing, damaged, or has more than the board's tables hold.
     Image(ImageError),
-    /// Its rules need this many bytes of state, which is more than the board has.
+    /// Its rules need this many bytes of state, which is more than the board has beside the stack that they need.
     Memory(u64),
 }

@@ -83,10 +83,10 @@ impl Board {
     }
 }
 
-#[test]
-fn it_gives_the_alerts_of_replay() {
-    let mut board = Board::boot(&image(&rules()));
-    assert_eq!(board.receive(), Some(Reply::Ready(3)));
+fn assert_alerts_of_replay(config: &str) {
+    let (mut board, book) = (Board::boot(&image(config)), book(config));
+    let names: Vec<&str> = book.program().rules.iter().map(|rule| book.program().str(rule.name)).collect();
+    assert_eq!(board.receive(), Some(Reply::Ready(names.len() as u16)));
     board.send(Request::SetClock(Timestamp((START_MS + 3_600_000) * 1000)));
     let (mut random, mut table) = (fastrand::Rng::with_seed(1), String::from("time,sensor,temperature,command,flow\n"));
     // One sensor after another, each ending in flow, so that the host's pace cannot leave one waiting past a deadline.
@@ -108,19 +108,58 @@ fn it_gives_the_alerts_of_replay() {
             board.send(Request::Reading(WireReading { key: &key, stamp: Some(Timestamp(time * 1000)), fields }));
         }
     }
-    let mut expected = briefs(&replay(&book(&rules()), &table).alerts);
-    assert!(
-        ["overheat", "rapid-rise", "no-flow"].iter().all(|rule| expected
-            .iter()
-            .filter(|alert| alert.contains(rule))
-            .count()
-            > 10)
-    );
+    let mut expected = briefs(&replay(&book, &table).alerts);
+    // The last readings may still be held.
+    while board.alerts.len() < expected.len() {
+        assert_eq!(board.receive(), None);
+    }
+    assert!(names.iter().all(|rule| expected.iter().filter(|alert| alert.contains(rule)).count() > 10));
     [&mut expected, &mut board.alerts].into_iter().for_each(|alerts| alerts.sort());
     assert_eq!(board.alerts, expected);
     let log = board.log();
-    println!("{}", log.lines().rfind(|line| line.contains("stack peak")).unwrap());
-    assert_eq!((log.matches("running 3 rules").count(), log.matches("Alert {").count()), (1, expected.len()));
+    println!("{}", log.lines().rfind(|line| line.contains("stack to spare")).unwrap());
+    assert_eq!(
+        (log.matches(&format!("running {} rules", names.len())).count(), log.matches("Alert {").count()),
+        (1, expected.len())
+    );
+}
+
+#[test]
+fn it_gives_the_alerts_of_replay() {
+    assert_alerts_of_replay(&rules());
+}
+
+#[test]
+fn the_stack_has_room_for_deep_conditions_and_for_matches_of_held_readings() {
+    let chain = (64..69).map(|limit| format!("temperature > {limit}")).collect::<Vec<_>>().join(" or ");
+    let nest = format!("{}temperature{} > 60", "abs(".repeat(11), ")".repeat(11));
+    for (input, rule) in [
+        ("", "after_match = 'skip_past_last'\nsteps = [{ begin = 'a', times = 2 }, { next = 'b' }]".into()),
+        ("", format!("when = '{chain}'")),
+        ("", format!("steps = [{{ begin = 'a', where = '{chain}' }}, {{ next = 'b' }}]")),
+        ("", format!("steps = [{{ begin = 'a' }}, {{ next = 'b', where = '{nest}' }}]")),
+        ("lateness = '1ms'", format!("steps = [{{ begin = 'a' }}, {{ next = 'b', where = '{nest}' }}]")),
+        (
+            "lateness = '1ms'",
+            "after_match = 'skip_past_last'\nsteps = [{ begin = 'a', times = 2 }, { next = 'b' }]".into(),
+        ),
+    ] {
+        assert_alerts_of_replay(&format!(
+            "limits = {{ keys = 8, runs = 20, held = 4, key_bytes = 16, text_bytes = 8 }}\n\
+             [[input]]\nkey = 'sensor'\ntime = 'time'\n{input}\n[[rule]]\nname = 'deep'\n{rule}"
+        ));
+    }
+}
+
+#[test]
+fn the_stack_has_room_to_report_a_dropped_run() {
+    let mut board = Board::boot(&image(&rules().replace("within = \"2s\"", "within = \"1h\"")));
+    board.receive();
+    let fields = [("command", Value::Text("START"))].into_iter().collect();
+    let start = postcard::to_stdvec_cobs(&Request::Reading(WireReading { key: "pump", stamp: None, fields })).unwrap();
+    let first_other = (0..20).map(|_| board.exchange(&start)).find(|reply| *reply != Reply::Done);
+    assert!(matches!(first_other, Some(Reply::Loss(_))), "{first_other:?}");
+    assert_eq!(board.receive(), Some(Reply::Done));
 }
 
 #[test]

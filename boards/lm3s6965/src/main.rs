@@ -12,28 +12,31 @@ use defmt_semihosting as _;
 use edgecep_core::program::{Image, ImageError, Program};
 use edgecep_core::{Alert, Engine, Evidence, Loss, Refusal, Reply, Request, SetupError, Sink};
 use embassy_time::Instant;
-use static_cell::{ConstStaticCell, StaticCell};
+use static_cell::StaticCell;
 
 use self::uart::Uart;
 
 /// Room for 4 rules, 8 of each of their parts, and 16 nodes of conditions.
 type Rules = Image<4, 8, 16>;
-const STATE_WORDS: usize = 1322;
 const FRAME_BYTES: usize = 192;
+const REPLY_BYTES: usize = 256;
 
 static RULES: StaticCell<Rules> = StaticCell::new();
-static ENGINE: StaticCell<Engine<'static>> = StaticCell::new();
-static STATE: ConstStaticCell<[u64; STATE_WORDS]> = ConstStaticCell::new([0; STATE_WORDS]);
 
 struct Host<'a> {
     uart: &'a mut Uart,
     program: &'a Program<'static>,
 }
 
+// Its buffer is at the deepest point of the stack, so logging stays out of it.
+#[inline(never)]
+fn send(uart: &mut Uart, reply: &Reply<'_>) -> postcard::Result<()> {
+    postcard::to_slice_cobs(reply, &mut [0; REPLY_BYTES]).map(|frame| uart.send(frame))
+}
+
 fn reply(uart: &mut Uart, reply: Reply<'_>) {
-    match postcard::to_slice_cobs(&reply, &mut [0; 2 * FRAME_BYTES]) {
-        Ok(frame) => uart.send(frame),
-        Err(_) => defmt::error!("a reply is too long to send"),
+    if send(uart, &reply).is_err() {
+        defmt::error!("a reply is too long to send");
     }
 }
 
@@ -52,22 +55,28 @@ impl Sink for Host<'_> {
 
 // Setting up takes much stack, which must be given back before the engine runs.
 #[inline(never)]
-fn set_up() -> Result<&'static mut Engine<'static>, Refusal> {
-    let program = RULES.init_with(Rules::default).load(memory::rule_image()).map_err(Refusal::Image)?;
-    match Engine::new(program, STATE.take()) {
-        Ok(engine) => Ok(ENGINE.init(engine)),
-        Err(SetupError::Needs(footprint)) => Err(Refusal::Memory(footprint.bytes())),
-        Err(SetupError::Invalid(fault)) => Err(Refusal::Image(ImageError::Invalid(fault))),
-    }
+fn load() -> Result<Program<'static>, Refusal> {
+    RULES.init_with(Rules::default).load(memory::rule_image()).map_err(Refusal::Image)
+}
+
+#[inline(never)]
+fn build<'m>(program: &Program<'m>, state: &'m mut [u64]) -> Result<Engine<'m>, Refusal> {
+    Engine::new(*program, state).map_err(|error| match error {
+        SetupError::Needs(footprint) => Refusal::Memory(footprint.bytes()),
+        SetupError::Invalid(fault) => Refusal::Image(ImageError::Invalid(fault)),
+    })
 }
 
 #[entry]
 fn main() -> ! {
     let mut uart = Uart::start();
     clock::start(defmt::unwrap!(cortex_m::Peripherals::take()).SYST);
-    let refusal = match set_up() {
-        Ok(engine) => run(&mut uart, engine),
-        Err(refusal) => refusal,
+    let refusal = match &load() {
+        Ok(program) => memory::with_state(program, &mut |state| match &mut build(program, state) {
+            Ok(engine) => run(Host { uart: &mut uart, program }, engine),
+            Err(refusal) => *refusal,
+        }),
+        Err(refusal) => *refusal,
     };
     defmt::error!("the rule image is refused: {}", refusal);
     reply(&mut uart, Reply::Refused(refusal));
@@ -81,12 +90,10 @@ fn main() -> ! {
 }
 
 #[inline(never)]
-fn run(uart: &mut Uart, engine: &mut Engine<'static>) -> ! {
-    let program = *engine.program();
-    let mut host = Host { uart, program: &program };
-    defmt::info!("running {=usize} rules", program.rules.len());
-    reply(host.uart, Reply::Ready(program.rules.len() as u16));
-    let (mut frame, mut is_overlong, mut stack_peak) = (heapless::Vec::<u8, FRAME_BYTES>::new(), false, 0);
+fn run(mut host: Host<'_>, engine: &mut Engine<'_>) -> ! {
+    defmt::info!("running {=usize} rules", host.program.rules.len());
+    reply(host.uart, Reply::Ready(host.program.rules.len() as u16));
+    let (mut frame, mut is_overlong, mut spare) = (heapless::Vec::<u8, FRAME_BYTES>::new(), false, usize::MAX);
     loop {
         match host.uart.receive() {
             Some(0) => {
@@ -94,9 +101,9 @@ fn run(uart: &mut Uart, engine: &mut Engine<'static>) -> ! {
                     Some(request) if !is_overlong => handle(engine, request, &mut host),
                     _ => Reply::Unreadable,
                 };
-                if memory::stack_peak_bytes() > stack_peak {
-                    stack_peak = memory::stack_peak_bytes();
-                    defmt::info!("stack peak: {=usize} bytes", stack_peak);
+                if memory::spare_stack_bytes() < spare {
+                    spare = memory::spare_stack_bytes();
+                    defmt::info!("stack to spare: {=usize} bytes", spare);
                 }
                 reply(host.uart, answer);
                 frame.clear();

@@ -17,6 +17,11 @@ pub enum Invalid {
 impl Program<'_> {
     /// Checks every index and bound in the program.
     pub fn verify(&self) -> Result<(), Invalid> {
+        self.verify_to_depth(MAX_EXPR_DEPTH)
+    }
+
+    /// The same, for a small stack: conditions may nest only this deep.
+    pub fn verify_to_depth(&self, max_depth: usize) -> Result<(), Invalid> {
         let Limits { keys, runs, points, held, key_bytes, text_bytes } = self.limits;
         let within_limits = [keys, runs, points, held].iter().all(|room| (1..=MAX_ROOM).contains(room))
             && [key_bytes, text_bytes].iter().all(|bytes| (1..=MAX_TEXT_BYTES).contains(bytes))
@@ -31,7 +36,7 @@ impl Program<'_> {
         let mut next_field = 0;
         for (id, rule) in self.rules.iter().enumerate() {
             // Rules share no entry of `rule_fields`: the engine threads one list per field through it.
-            if rule.fields.range().start < next_field || !(RuleCheck { program: self, rule }).passes() {
+            if rule.fields.range().start < next_field || !(RuleCheck { program: self, rule, max_depth }).passes() {
                 return Err(Invalid::Rule(id as RuleId));
             }
             next_field = rule.fields.range().end;
@@ -51,6 +56,7 @@ fn all<T>(span: Span, table: &[T], passes: impl FnMut(&T) -> bool) -> bool {
 struct RuleCheck<'a> {
     program: &'a Program<'a>,
     rule: &'a Rule,
+    max_depth: usize,
 }
 
 impl RuleCheck<'_> {
@@ -127,7 +133,7 @@ impl RuleCheck<'_> {
 
     fn expr(&self, id: ExprId, depth: usize, nodes: &mut usize) -> bool {
         *nodes += 1;
-        if depth > MAX_EXPR_DEPTH || *nodes > MAX_EXPR_NODES {
+        if depth > self.max_depth || *nodes > MAX_EXPR_NODES {
             return false;
         }
         let Some(&expr) = self.program.exprs.get(usize::from(id)) else { return false };
