@@ -93,7 +93,7 @@ fn main() -> ! {
 fn run(mut host: Host<'_>, engine: &mut Engine<'_>) -> ! {
     defmt::info!("running {=usize} rules", host.program.rules.len());
     reply(host.uart, Reply::Ready(host.program.rules.len() as u16));
-    let (mut frame, mut is_overlong, mut spare) = (heapless::Vec::<u8, FRAME_BYTES>::new(), false, usize::MAX);
+    let (mut frame, mut is_overlong, mut least_spare) = (heapless::Vec::<u8, FRAME_BYTES>::new(), false, usize::MAX);
     loop {
         match host.uart.receive() {
             Some(0) => {
@@ -101,8 +101,9 @@ fn run(mut host: Host<'_>, engine: &mut Engine<'_>) -> ! {
                     Some(request) if !is_overlong => handle(engine, request, &mut host),
                     _ => Reply::Unreadable,
                 };
-                if memory::spare_stack_bytes() < spare {
-                    spare = memory::spare_stack_bytes();
+                let spare = memory::spare_stack_bytes();
+                if spare < least_spare {
+                    least_spare = spare;
                     defmt::info!("stack to spare: {=usize} bytes", spare);
                 }
                 reply(host.uart, answer);
