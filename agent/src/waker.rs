@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags};
 pub struct Waker(Arc<UnixStream>);
 
 /// The end that is waited on.
-pub struct Bell(UnixStream);
+pub struct WakeUps(UnixStream);
 
 /// A request, from a signal or another thread, that stands until it is taken.
 #[derive(Clone)]
@@ -20,16 +20,16 @@ pub struct Request {
     waker: Waker,
 }
 
-pub fn pair() -> io::Result<(Waker, Bell)> {
-    let (waker, bell) = UnixStream::pair()?;
+pub fn pair() -> io::Result<(Waker, WakeUps)> {
+    let (waker, wake_ups) = UnixStream::pair()?;
     waker.set_nonblocking(true)?;
-    bell.set_nonblocking(true)?;
-    Ok((Waker(Arc::new(waker)), Bell(bell)))
+    wake_ups.set_nonblocking(true)?;
+    Ok((Waker(Arc::new(waker)), WakeUps(wake_ups)))
 }
 
 impl Waker {
     pub fn wake(&self) {
-        // A full buffer means that the bell is ringing already.
+        // A full buffer means that a wake-up is waiting already.
         let _ = (&*self.0).write(&[0]);
     }
 
@@ -38,13 +38,13 @@ impl Waker {
     }
 }
 
-impl Bell {
+impl WakeUps {
     pub fn poll_fd(&self) -> PollFd<'_> {
         PollFd::new(&self.0, PollFlags::IN)
     }
 
-    pub fn silence(&self) {
-        // Whatever is left rings it again.
+    pub fn drain(&self) {
+        // Whatever is left wakes it again.
         let _ = (&self.0).read(&mut [0; 256]);
     }
 }

@@ -12,7 +12,7 @@ pub fn is_one_of(text: &str, words: &[&str]) -> bool {
 }
 
 /// The value that some text stands for, if any.
-#[inline(always)]
+#[inline]
 pub fn classify(text: &str) -> Option<Value<'_>> {
     let trimmed = text.trim_ascii();
     if matches!(trimmed.as_bytes().first()?, b'0'..=b'9' | b'-' | b'+' | b'.')
@@ -30,7 +30,6 @@ pub fn classify(text: &str) -> Option<Value<'_>> {
     classify_word(text, trimmed)
 }
 
-#[inline(never)]
 fn classify_word<'a>(text: &'a str, trimmed: &'a str) -> Option<Value<'a>> {
     if is_one_of(trimmed, &["true", "false"]) {
         return Some(Value::Bool(trimmed.eq_ignore_ascii_case("true")));

@@ -4,7 +4,7 @@ use embassy_time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::program::RuleId;
-use crate::{Evidence, FieldId, InputId, Timestamp, Trace};
+use crate::{Evidence, FieldId, InputId, SiteTime, Timestamp, Trace};
 
 /// Receives events as they happen. They are lent, since one reading can finish a thousand runs.
 pub trait Sink {
@@ -13,6 +13,12 @@ pub trait Sink {
 
     /// Something could not be kept or used.
     fn loss(&mut self, loss: Loss<'_>);
+
+    /// If a rule is shelved for a key at this time, when that ends. Its alerts are then not sent, and an
+    /// alarm that is still raised at the end is sent then.
+    fn shelved_until(&mut self, _rule: RuleId, _key: &str, _at: SiteTime) -> Option<SiteTime> {
+        None
+    }
 
     /// A rule did something. Only an engine that was told to [`trace`](crate::Engine::trace) says so.
     fn trace(&mut self, _: &Trace<'_>) {}
@@ -30,7 +36,7 @@ pub struct Alert<'a> {
     pub kind: Kind,
     /// What decided it.
     pub cause: Cause,
-    /// The time of the deciding reading or deadline.
+    /// The time of the deciding reading or deadline, on whichever sensor that was.
     pub time: Timestamp,
     /// A loss or an outage may have changed it.
     pub degraded: bool,
@@ -62,7 +68,7 @@ pub enum Cause {
     Reading,
     /// A reading that came after newer ones had been matched.
     LateReading,
-    /// A change in another sensor's value, or in something that the caller told the engine.
+    /// A change in another sensor's value, in a count of alarms or in opening hours.
     Change,
     /// The passing of time.
     Deadline,
@@ -74,7 +80,7 @@ pub enum Cause {
     Forgotten,
     /// The rule was removed or changed.
     Retired,
-    /// The caller asked for an alarm that is still raised, and of which its receivers have not heard.
+    /// The end of the shelf on which the alarm was raised.
     Withheld,
 }
 

@@ -13,22 +13,33 @@
 //! use edgecep_core::{Alert, Engine, Evidence, Kind, Loss, Reading, SECOND, Sink, Value};
 //! use embassy_time::Instant;
 //!
-//! const TEMPERATURE: Cell = Cell { offset: 1, words: 1 };
 //! const PROGRAM: Program = Program {
 //!     limits: Limits { keys: 4, runs: 1, points: 1, held: 1, key_bytes: 8, text_bytes: 8 },
-//!     inputs: &[Input { name: Span::EMPTY, lateness: 0, patience: 0, forget_after: 0, hold: false }],
+//!     inputs: &[Input { name: Span::EMPTY, lateness: 0, forget_after: 0, hold: false }],
 //!     fields: &[Span::EMPTY],
-//!     rule_fields: &[RuleField { field: 0, cell: TEMPERATURE, role: Role::Trigger }],
-//!     exprs: &[Expr::Threshold(Comparison::Greater, Source::Latest, TEMPERATURE, 60.0)],
+//!     columns: &[Column {
+//!         fingerprint: 1,
+//!         field: 0,
+//!         origin: Origin::Readings(1),
+//!         stage: 0,
+//!         holds_text: false,
+//!         keeps_previous: false,
+//!     }],
+//!     rule_fields: &[RuleField { column: 0, triggers: true }],
+//!     exprs: &[Expr::Threshold(Comparison::Greater, Source::Latest, 0, 60.0)],
 //!     rules: &[Rule {
 //!         name: Span::EMPTY,
 //!         fingerprint: 1,
 //!         inputs: 1,
 //!         keys: Span::EMPTY,
+//!         expects: Span::EMPTY,
+//!         stage: 0,
+//!         counters: Span::EMPTY,
 //!         fields: Span { start: 0, len: 1 },
 //!         trackers: Span::EMPTY,
 //!         sees_all: false,
 //!         keeps_previous: false,
+//!         publish: true,
 //!         cooldown: 0,
 //!         kind: RuleKind::When(When {
 //!             condition: 0,
@@ -53,12 +64,12 @@
 //! }
 //!
 //! // On a board this is a static. `Engine::footprint` says how long it must be.
-//! let mut memory = [0; 256];
+//! let mut memory = [0; 512];
 //! let mut engine = Engine::new(PROGRAM, &mut memory).unwrap();
 //! let mut siren = Siren(false);
 //!
 //! let values = [(0, Value::Number(71.5))].into_iter();
-//! let reading = Reading { input: 0, key: "boiler", stamp: None, retained: false, values };
+//! let reading = Reading::new(0, "boiler", values);
 //! engine.handle(Instant::from_secs(10), reading, &mut siren);
 //! assert!(!siren.0);
 //!
@@ -73,45 +84,22 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
-mod alarm;
-mod calm;
-mod condition;
-mod dispatch;
 mod engine;
 mod event;
-mod evidence;
-mod expression;
 pub mod glob;
-mod inspect;
-mod keys;
-mod number;
-mod pattern;
 pub mod program;
 mod reading;
-mod row;
 mod rules;
-mod seat;
-mod shared;
-mod silence;
-mod slot;
-mod snapshot;
-mod storage;
+mod site;
+pub mod snapshot;
+mod state;
 mod time;
-mod timeline;
-mod trace;
-mod visit;
-mod window;
 mod wire;
 
-pub use self::engine::{Engine, MAX_FOOTPRINT, SetupError};
+pub use self::engine::{Engine, LatestValue, MAX_FOOTPRINT, RuleUsage, SetupError, Usage};
 pub use self::event::{Alert, Cause, Kind, Loss, LossKind, Sink};
-pub use self::evidence::{Evidence, Exhibit, Measure};
-pub use self::inspect::{RuleUsage, Usage};
 pub use self::reading::{FieldId, InputId, PackedValues, Reading, Value, Values};
-pub use self::shared::Rejudge;
-pub use self::snapshot::Record;
-pub use self::storage::Footprint;
-pub use self::time::{HORIZON, Micros, SECOND, Timestamp};
-pub use self::timeline::is_believable;
-pub use self::trace::{Happening, Trace};
+pub use self::rules::{Evidence, EvidenceItem, Measure, Trace, TraceEvent};
+pub use self::state::Footprint;
+pub use self::time::{HORIZON, Micros, SECOND, SiteTime, Timestamp, is_believable};
 pub use self::wire::{MAX_WIRE_FIELDS, Refusal, Reply, Request, WireReading};

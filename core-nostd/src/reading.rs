@@ -22,7 +22,7 @@ pub enum Value<'a> {
     Text(&'a str),
     /// Text that also stands for a number, such as `ON` or `007`.
     Spelled(&'a str, f64),
-    /// Withdraws the field's latest value, where leaving the field out would let it stand.
+    /// No value, as if the field were left out.
     Unset,
 }
 
@@ -56,8 +56,19 @@ pub struct Reading<'a, Values> {
     pub stamp: Option<Timestamp>,
     /// It is a broker's stored copy of an older message.
     pub retained: bool,
+    /// Its source would not have kept it through an outage, as at QoS 0.
+    pub lossy: bool,
+    /// A hash of the message that it came in, by which a repeat is known. 0 if there is none.
+    pub digest: u32,
     /// An iterator of `(FieldId, Value)`.
     pub values: Values,
+}
+
+impl<'a, Values> Reading<'a, Values> {
+    /// A live reading with no stamp.
+    pub fn new(input: InputId, key: &'a str, values: Values) -> Self {
+        Reading { input, key, stamp: None, retained: false, lossy: false, digest: 0, values }
+    }
 }
 
 /// Any cheaply cloned iterator over a reading's fields.
@@ -94,7 +105,6 @@ impl<'a> Iterator for PackedValues<'a> {
 }
 
 impl<'a> PackedValues<'a> {
-    #[inline(never)]
     fn decode(&mut self) -> Option<(FieldId, Value<'a>)> {
         let (pair, rest) = postcard::take_from_bytes(self.0).ok()?;
         self.0 = rest;

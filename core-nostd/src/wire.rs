@@ -23,7 +23,7 @@ impl<'a> WireReading<'a> {
     /// The reading for an engine that runs `program`, through its first input.
     pub fn resolve(&'a self, program: &'a Program<'a>) -> Reading<'a, impl Values<'a>> {
         let values = self.fields.iter().filter_map(|&(name, value)| Some((program.field_id(name)?, value)));
-        Reading { input: 0, key: self.key, stamp: self.stamp, retained: false, values }
+        Reading { stamp: self.stamp, ..Reading::new(0, self.key, values) }
     }
 }
 
@@ -33,7 +33,7 @@ impl<'a> WireReading<'a> {
 pub enum Request<'a> {
     /// A reading to match.
     Reading(#[serde(borrow)] WireReading<'a>),
-    /// The calendar time now. Until it is set, stamps give way to arrival times.
+    /// The calendar time now. Until it is set, `during` errs on the side of an alert.
     SetClock(Timestamp),
 }
 
@@ -61,6 +61,6 @@ pub enum Reply<'a> {
 pub enum Refusal {
     /// The image is missing, damaged, or has more than the board's tables hold.
     Image(ImageError),
-    /// Its rules need this many bytes of state, which is more than the board has beside the stack that they need.
+    /// Its rules need this many bytes of state, which is more than the board has.
     Memory(u64),
 }

@@ -1,11 +1,12 @@
 //! A stored rule image runs, here as on every board, and a damaged one never does.
 
 use edgecep_core::program::{Image, ImageError};
-use edgecep_core::{Alert, Engine, Evidence, Kind, Loss, Record, Sink, Value, WireReading};
+use edgecep_core::snapshot::Record;
+use edgecep_core::{Alert, Engine, Evidence, Kind, Loss, Sink, Value, WireReading};
 use embassy_time::Instant;
 
-/// `edgecep compile configs/firmware.toml`, in format version 1.
-const STORED: &[u8] = include_bytes!("firmware-v1.rules");
+/// `edgecep compile configs/firmware.toml`.
+const STORED: &[u8] = include_bytes!("firmware.rules");
 
 type Rules = Image<4, 8, 16>;
 
@@ -68,4 +69,9 @@ fn any_damage_is_refused() {
     }
     assert!(Rules::default().load(&[STORED, &[0xff; 100]].concat()).is_ok());
     assert_eq!(Image::<2, 8, 16>::default().load(STORED).err(), Some(ImageError::TooLarge));
+}
+
+#[test]
+fn an_image_of_another_version_is_refused_by_name() {
+    assert_eq!(Rules::default().load(include_bytes!("firmware-v1.rules")).err(), Some(ImageError::Version(1)));
 }

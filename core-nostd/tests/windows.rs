@@ -6,7 +6,6 @@ use embassy_time::Instant;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-const CELL: Cell = Cell { offset: 1, words: 1 };
 const STATISTICS: [Statistic; 8] = [
     Statistic::Rise,
     Statistic::Fall,
@@ -35,7 +34,7 @@ impl Sink for Outputs {
 
 /// Runs trackers in a pattern that matches every reading.
 fn track(trackers: &[Tracker], hold: bool, points: u32, samples: &[Sample]) -> Vec<(Option<f64>, bool)> {
-    let wait = |target| Wait {
+    let transition = |target| Transition {
         target,
         guards: Span::EMPTY,
         limit: 0,
@@ -49,7 +48,7 @@ fn track(trackers: &[Tracker], hold: bool, points: u32, samples: &[Sample]) -> V
         starts: span(0, 1),
         within: 0,
         has_limits: false,
-        takes_per_run: 1,
+        events_per_run: 1,
         after_match: AfterMatch::NoSkip,
         alert_on_match: true,
         alert_on_timeout: false,
@@ -58,15 +57,27 @@ fn track(trackers: &[Tracker], hold: bool, points: u32, samples: &[Sample]) -> V
         limits: Limits { keys: 1, runs: 1, points, ..Limits::DEFAULT },
         inputs: &[Input { hold, ..Input::default() }],
         fields: &[Span::EMPTY],
-        rule_fields: &[RuleField { field: 0, cell: CELL, role: Role::Trigger }],
+        columns: &[Column {
+            fingerprint: 0,
+            field: 0,
+            origin: Origin::Readings(1),
+            stage: 0,
+            holds_text: false,
+            keeps_previous: false,
+        }],
+        rule_fields: &[RuleField { column: 0, triggers: true }],
         trackers,
-        steps: &[Step { condition: None, then: span(1, 1) }],
-        waits: &[wait(Target::Step(0, Link::Next)), wait(Target::End)],
+        steps: &[Step { condition: None, takes_changes: false, then: span(1, 1) }],
+        transitions: &[transition(Target::Step(0, Link::Next)), transition(Target::End)],
         rules: &[Rule {
             name: Span::EMPTY,
             fingerprint: 0,
             inputs: 1,
             keys: Span::EMPTY,
+            expects: Span::EMPTY,
+            stage: 0,
+            counters: Span::EMPTY,
+            publish: true,
             fields: span(0, 1),
             trackers: span(0, trackers.len() as u32),
             sees_all: false,
@@ -81,17 +92,13 @@ fn track(trackers: &[Tracker], hold: bool, points: u32, samples: &[Sample]) -> V
         (Engine::new(program, &mut memory).unwrap(), Outputs(Vec::new(), trackers.len() - 1));
     for &(time, value) in samples {
         let values = [(0, Value::Number(value))].into_iter();
-        engine.handle(
-            Instant::from_millis(time as u64),
-            Reading { input: 0, key: "k", stamp: None, retained: false, values },
-            &mut outputs,
-        );
+        engine.handle(Instant::from_millis(time as u64), Reading::new(0, "k", values), &mut outputs);
     }
     outputs.0
 }
 
 fn tracker(function: Function, through: Option<u16>) -> Tracker {
-    Tracker { cell: CELL, through, function }
+    Tracker { field: 0, through, function }
 }
 
 fn mean(values: impl Iterator<Item = f64> + Clone) -> f64 {

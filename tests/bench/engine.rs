@@ -63,11 +63,7 @@ fn main() {
             let began = std::time::Instant::now();
             for &(millis, key, temperature) in &rows {
                 let values = [(0, Value::Number(temperature))].into_iter();
-                engine.handle(
-                    Instant::from_millis(millis),
-                    Reading { input: 0, key, stamp: None, retained: false, values },
-                    &mut count,
-                );
+                engine.handle(Instant::from_millis(millis), Reading::new(0, key, values), &mut count);
             }
             (began.elapsed(), count.0)
         });

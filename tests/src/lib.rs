@@ -11,7 +11,7 @@ use edgecep::alert::Published;
 use edgecep::compile::Rulebook;
 use edgecep::config::Sources;
 use edgecep::pipeline::Output;
-use edgecep::replay::{Observer, Recording, Summary, TableOptions};
+use edgecep::tools::replay::{Observer, Recording, Summary, TableOptions};
 pub use serde_json::{Value as Json, json};
 
 /// An input for `sensors/KEY`.

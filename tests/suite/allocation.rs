@@ -39,7 +39,7 @@ struct Tally {
 
 impl Sink for Tally {
     fn alert(&mut self, _: &Alert<'_>, evidence: &Evidence<'_>) {
-        evidence.for_each(|exhibit| self.exhibits += exhibit.values().count());
+        evidence.for_each(|item| self.exhibits += item.values().count());
     }
 
     fn loss(&mut self, _: Loss<'_>) {
@@ -79,7 +79,7 @@ fn nothing_is_allocated_even_with_every_pool_full() {
         let values = [(0, Value::Number(random.u8(0..10).into()))].into_iter();
         engine.handle(
             Instant::from_millis(millis as u64),
-            Reading { input: 0, key, stamp: Some(stamp), retained: false, values },
+            Reading { stamp: Some(stamp), ..Reading::new(0, key, values) },
             &mut tally,
         );
     }

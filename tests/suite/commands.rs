@@ -173,6 +173,6 @@ fn init_writes_a_configuration_that_reads_the_traffic() {
 
 #[test]
 fn compile_refuses_what_firmware_would_get_wrong() {
-    let folder = Folder::with(&[("a.toml", &rule("when = \"t > 1 and during('Mon')\""))]);
-    assert!(String::from_utf8(folder.run("compile a.toml", "").stderr).unwrap().contains("firmware has no `during`"));
+    let folder = Folder::with(&[("a.toml", &rule("when = 't > 1'\nshadow = true"))]);
+    assert!(String::from_utf8(folder.run("compile a.toml", "").stderr).unwrap().contains("firmware has no `shadow`"));
 }

@@ -1,8 +1,8 @@
 //! Every example and scenario passes its own tests, and every site gives its expected alerts.
 
 use edgecep::compile::Rulebook;
-use edgecep::replay::TableOptions;
-use edgecep::rule_test;
+use edgecep::tools::replay::TableOptions;
+use edgecep::tools::rule_test;
 use edgecep_tests::{brief, captured, files, json, path, replay, try_replay};
 
 fn run_tests_in(folder: &str) {

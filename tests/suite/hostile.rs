@@ -1,7 +1,7 @@
 //! Mangled configurations, messages and tables get an answer, never a panic.
 
 use edgecep::compile::Rulebook;
-use edgecep::replay::TableOptions;
+use edgecep::tools::replay::TableOptions;
 use edgecep_tests::{EVERY_FORMAT, Json, START_MS, book, files, json, path, sources, try_replay};
 use fastrand::Rng;
 
@@ -49,9 +49,12 @@ fn configurations() {
         let text = std::fs::read(file).unwrap();
         for _ in 0..100 {
             match Rulebook::from_sources(&sources(&String::from_utf8_lossy(&mangle(&mut random, &text)))) {
-                Ok(book) => {
-                    book.config.tests.iter().take(2).for_each(|test| _ = edgecep::rule_test::run(&book, test).unwrap())
-                }
+                Ok(book) => book
+                    .config
+                    .tests
+                    .iter()
+                    .take(2)
+                    .for_each(|test| _ = edgecep::tools::rule_test::run(&book, test).unwrap()),
                 Err(error) => refused += usize::from(error.0.starts_with("error")),
             }
         }

@@ -2,7 +2,6 @@
 
 mod alerts;
 mod allocation;
-mod calm;
 mod commands;
 mod diagnostics;
 mod examples;
@@ -11,6 +10,9 @@ mod flink;
 mod hostile;
 mod limits;
 mod payloads;
+mod prefilter;
 mod properties;
+mod site_model;
 mod storage;
 mod tables;
+mod upgrades;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use edgecep::decode::{Decoder, Message};
-use edgecep::replay::{Player, Summary};
+use edgecep::tools::replay::{Player, Summary};
 use edgecep_core::Timestamp;
 use edgecep_tests::{Gathered, INPUT, START_MS, book, briefs, captured, json, replay};
 use fastrand::Rng;
@@ -47,7 +47,7 @@ fn readings(random: &mut Rng) -> Vec<(i64, char, u8)> {
 
 #[test]
 fn any_order_within_the_lateness_gives_the_alerts_of_the_sorted_order() {
-    let book = book(&format!("{INPUT}time = 't'\nlateness = '3s'\n{RULES}{QUIET}"));
+    let book = book(&format!("{INPUT}time = 't'\nlateness = '3s'\n{RULES}"));
     for seed in 0..200 {
         let mut random = Rng::with_seed(seed);
         let readings = readings(&mut random);
@@ -63,14 +63,7 @@ fn any_order_within_the_lateness_gives_the_alerts_of_the_sorted_order() {
                 lines.iter().map(|(at, key, payload)| captured(*at, &format!("sensors/{key}"), payload)).collect();
             let found = replay(&book, &(capture + &captured(200_000, "tick", 0)));
             assert!(found.notices.is_empty(), "seed {seed}: {:?}", found.notices);
-            // Reminders go on to the end, which a delayed sensor's timeline reaches a little later.
-            BTreeSet::from_iter(
-                found
-                    .alerts
-                    .iter()
-                    .filter(|alert| alert["time"].as_str() < Some("2025-01-06T12:02"))
-                    .map(|alert| alert.to_string()),
-            )
+            found.alerts
         };
         let sorted = alerts(0);
         assert!(sorted.len() > 20);

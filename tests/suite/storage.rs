@@ -1,10 +1,8 @@
 //! Restarts, reloads, outages and damage, one story at a time, on the simulation's gateway.
 
-use edgecep::pipeline::Entry;
-use edgecep::store::FORMAT_VERSION;
 use edgecep::units::{HOUR, MINUTE};
 use edgecep_core::SECOND;
-use edgecep_tests::{INPUT, Json, book, path};
+use edgecep_tests::{INPUT, book};
 
 use edgecep_tests::simulation::World;
 
@@ -15,7 +13,7 @@ fn started(rules: &str) -> World {
     world
 }
 
-fn say(world: &mut World, key: &str, payload: impl ToString, then_wait: i64) {
+pub fn say(world: &mut World, key: &str, payload: impl ToString, then_wait: i64) {
     world.publish(&format!("sensors/{key}"), payload.to_string());
     world.run_for(then_wait);
 }
@@ -29,7 +27,7 @@ fn story(world: &World) -> Vec<String> {
         .collect()
 }
 
-fn restart(world: &mut World, down_for: i64) {
+pub fn restart(world: &mut World, down_for: i64) {
     world.kill();
     world.run_for(down_for);
     world.start();
@@ -100,7 +98,8 @@ fn an_edited_file_keeps_unchanged_rules_and_clears_the_others() {
         if by_restart {
             restart(&mut world, 0)
         } else {
-            world.station.as_mut().unwrap().reload(world.book.clone()).unwrap()
+            let book = world.book.clone();
+            world.durable().reload(book).unwrap()
         }
         world.run_for(SECOND);
         restart(&mut world, 0);
@@ -120,7 +119,7 @@ fn an_edited_file_keeps_unchanged_rules_and_clears_the_others() {
 fn a_shelf_is_announced_survives_a_restart_and_ends_by_itself() {
     let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value > 8'");
     say(&mut world, "known", 9, 0);
-    world.station.as_mut().unwrap().shelve("r".into(), "*".into(), HOUR, "new compressor".into());
+    world.durable().shelve("r".into(), "*".into(), HOUR, "new compressor".into());
     [("brief", 9), ("brief", 1), ("lasting", 9), ("known", 1)]
         .into_iter()
         .for_each(|(key, value)| say(&mut world, key, value, MINUTE));
@@ -138,10 +137,9 @@ fn an_unset_clock_errs_on_the_side_of_alerting() {
     );
     say(&mut world, "a", 1, SECOND);
     assert_eq!(story(&world), [""; 0]);
-    let station = world.station.as_mut().unwrap();
-    station.enter(Entry::WallClock { time: edgecep_core::Timestamp(0), is_set: false });
-    station.enter(Entry::Advance);
-    assert_eq!(station.state.pipeline.alarms().count(), 2);
+    world.wall_is_set = false;
+    world.run_for(SECOND);
+    assert_eq!(story(&world), ["12:00:02 raised in a?", "12:00:02 raised out a?"]);
 }
 
 /// The alerts, if the agent is down between two minutes after noon. Each reading has its minute, key and value.
@@ -176,19 +174,19 @@ fn a_backlog_is_judged_by_the_hours_of_its_stamps() {
     // With no stamps, a door that was shut in the outage is not taken to have been open at the edge.
     assert_eq!(
         through_an_outage(rule, &[(5, "a", 1), (40, "a", 0), (6, "b", 1)], 10..120)[..1],
-        ["14:00:00 raised r b"]
+        ["13:00:00 raised r b"]
     );
 }
 
 #[test]
-fn what_a_backlog_decides_by_another_sensor_is_degraded() {
+fn what_a_stamped_backlog_decides_by_another_sensor_is_not_in_doubt() {
     let mut world = started("time = 't'\n[[rule]]\nname = 'r'\nwhen = \"v > 5 and not of('mains', v)\"");
     world.kill();
     let stamp = world.time + world.wall_offset;
     say(&mut world, "a", format!(r#"{{"t":{stamp},"v":9}}"#), MINUTE);
     world.start();
     world.run_for(SECOND);
-    assert_eq!(story(&world), ["12:00:01 raised r a?"]);
+    assert_eq!(story(&world), ["12:00:01 raised r a"]);
 }
 
 #[test]
@@ -196,7 +194,7 @@ fn an_alarm_that_comes_and_goes_in_a_backlog_is_counted() {
     let rules = "time = 't'\n[[rule]]\nname = 'hot'\nwhen = 'v > 5'\nfor = '2m'\npublish = false\n\
                  [[rule]]\nname = 'any'\nwhen = \"alarms('hot') >= 1\"";
     let alerts = through_an_outage(rules, &[(1, "a", 0), (20, "a", 9), (30, "a", 0)], 10..60);
-    assert_eq!(alerts, ["13:00:00 raised any site", "13:00:00 cleared any site"]);
+    assert_eq!(alerts, ["12:22:00 raised any site", "12:30:00 cleared any site"]);
 }
 
 #[test]
@@ -217,7 +215,7 @@ fn a_full_outbox_gives_up_its_oldest_and_says_so() {
     restart(&mut world, 0);
     world.upstream_is_up = true;
     world.run_for(SECOND);
-    world.station.as_mut().unwrap().confess_losses();
+    world.durable().report_losses();
     world.run_for(SECOND);
     let (kept, notice) = (story(&world), world.notices("outbox-full")[0]);
     assert_eq!(
@@ -254,8 +252,7 @@ fn a_damaged_byte_costs_at_most_its_own_record_and_is_reported() {
         world.upstream_is_up = true;
         world.start();
         world.run_for(SECOND);
-        let (delivered, remembered) =
-            (story(&world).len(), world.station.as_ref().unwrap().state.pipeline.alarms().count());
+        let (delivered, remembered) = (story(&world).len(), world.durable().state.pipeline.alarms().count());
         let is_reported = !world.notices("state-damaged").is_empty() || !world.notices("outbox-damaged").is_empty();
         assert!(
             delivered >= 39 && remembered >= 39 && (is_reported || delivered + remembered == 80),
@@ -265,16 +262,106 @@ fn a_damaged_byte_costs_at_most_its_own_record_and_is_reported() {
 }
 
 #[test]
-fn a_journal_is_damaged_if_it_leaps_over_a_deadline_but_not_if_it_was_idle() {
-    for (value, leap, idle, notices) in [(9, 2 * HOUR, 0, 1), (9, 0, 2 * HOUR, 0), (1, 2 * HOUR, 0, 0)] {
-        let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value > 8'\nrepeat = '30m'");
-        world.journal_bytes = 1 << 20;
-        say(&mut world, "a", value, SECOND + idle);
-        world.time += leap;
-        say(&mut world, "a", 9, SECOND);
-        restart(&mut world, 3 * HOUR);
+fn a_timer_waits_for_a_reading_if_some_may_have_been_lost() {
+    // The outage is from the first minute to the sixth. The wait is as long, and begins when the timer is due.
+    for (qos, keeps_session, reading, expected) in [
+        (1, true, Some(1), &["12:10:01 raised r a?", "12:12:01 cleared r a"][..]),
+        (0, true, Some(1), &[]),
+        (1, false, Some(1), &[]),
+        (0, true, Some(9), &["12:10:01 raised r a?"]),
+        (0, true, None, &[]),
+    ] {
+        let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value > 8'\nfor = '10m'");
+        world.source.publish("sensors/a", "9".into(), qos);
+        world.run_for(MINUTE + SECOND);
+        if !keeps_session {
+            world.source.lose_session();
+        }
+        restart(&mut world, 5 * MINUTE - SECOND);
+        world.run_for(6 * MINUTE);
+        match reading {
+            Some(value) => say(&mut world, "a", value, SECOND),
+            None => world.run_for(3 * MINUTE - SECOND),
+        }
+        assert_eq!(story(&world), expected, "{qos}, {keeps_session}, {reading:?}");
+        world.run_for(2 * SECOND);
+        assert_eq!(story(&world).len(), expected.len() + usize::from(reading.is_none()));
+    }
+}
+
+#[test]
+fn a_rule_on_another_sensor_alone_waits_for_that_one() {
+    for (value, alerts) in [(0, 0), (1, 1)] {
+        let mut world = started("[[rule]]\nname = 'r'\nwhen = \"of('pump', value)\"\nfor = '20s'");
+        world.source.publish("sensors/pump", "1".into(), 0);
         world.run_for(SECOND);
-        assert_eq!(world.notices("state-damaged").len(), notices, "{value}, {leap}, {idle}");
+        restart(&mut world, MINUTE);
+        world.run_for(5 * SECOND);
+        assert_eq!(story(&world).len(), 0);
+        say(&mut world, "pump", value, SECOND);
+        assert_eq!(story(&world).len(), alerts);
+    }
+}
+
+#[test]
+fn a_slow_clock_that_is_put_right_in_an_outage_hurries_no_other_sensor() {
+    let absence =
+        "within = '20s'\nsteps = [{ begin = 'a', where = 'start' }, { not_followed_by = 'b', where = 'flow > 5' }]";
+    let mut world = started(&format!("time = 't'\n[[rule]]\nname = 'r'\n{absence}"));
+    let stamped = |world: &mut World, key, error: i64, fields: &str, then_wait| {
+        say(world, key, format!(r#"{{"t":{},{fields}}}"#, world.time + world.wall_offset + error), then_wait)
+    };
+    stamped(&mut world, "slow", -MINUTE, r#""flow":0"#, 0);
+    stamped(&mut world, "pump", 0, r#""start":true"#, SECOND);
+    world.kill();
+    stamped(&mut world, "slow", 0, r#""flow":0"#, 10 * SECOND);
+    stamped(&mut world, "pump", 0, r#""flow":9"#, 5 * MINUTE);
+    world.start();
+    world.run_for(MINUTE);
+    assert_eq!(story(&world), [""; 0]);
+}
+
+#[test]
+fn a_held_reading_is_not_kept_for_ever_by_a_source_that_has_gone() {
+    let mut world = started("time = 't'\nlateness = '10s'\n[[rule]]\nname = 'r'\nwhen = 'v > 8'");
+    let stamp = world.time + world.wall_offset;
+    say(&mut world, "a", format!(r#"{{"t":{stamp},"v":9}}"#), SECOND);
+    world.source.is_unreachable = true;
+    world.source.disconnect();
+    world.run_for(MINUTE + SECOND);
+    assert_eq!(story(&world), ["12:00:01 raised r a?"]);
+}
+
+#[test]
+fn any_stall_or_outage_of_over_three_seconds_gives_one_notice_and_its_end() {
+    let troubles: [fn(&mut World, bool); 4] = [
+        |world, begins| world.is_stopped = begins,
+        |world, begins| world.source.is_frozen = begins,
+        |world, begins| if begins { world.kill() } else { world.start() },
+        |world, begins| {
+            world.source.is_unreachable = begins;
+            world.source.disconnect();
+        },
+    ];
+    for (index, trouble) in troubles.into_iter().enumerate() {
+        for (length, idle) in [SECOND / 2, 3 * SECOND + 1000, MINUTE]
+            .into_iter()
+            .flat_map(|length| (0..23).map(move |tenths| (length, tenths)))
+        {
+            let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value > 8'");
+            say(&mut world, "a", 1, idle * SECOND / 10);
+            trouble(&mut world, true);
+            world.run_for(length);
+            trouble(&mut world, false);
+            world.run_for(10 * SECOND);
+            let states: Vec<_> =
+                world.notices("source-lost").iter().map(|notice| notice["state"].as_str().unwrap()).collect();
+            assert_eq!(
+                states,
+                if length > 3 * SECOND { &["raised", "cleared"][..] } else { &[] },
+                "{index}: {length} after {idle}"
+            );
+        }
     }
 }
 
@@ -283,6 +370,7 @@ fn sparkplug_aliases_survive_a_restart() {
     let mut world = World::new(book(
         "[[input]]\ntopic = 'spBv1.0/#'\nformat = 'sparkplug'\n[[rule]]\nname = 'r'\nwhen = '`Zone1/Temp` > 182'",
     ));
+    world.wall_offset += 365 * 24 * HOUR;
     let mut messages = crate::payloads::messages().into_iter().filter(|(topic, ..)| topic.starts_with("spBv1.0"));
     for restarts in [2, 0] {
         let (topic, payload, _) = messages.next().unwrap();
@@ -294,64 +382,4 @@ fn sparkplug_aliases_survive_a_restart() {
         world.kill();
     }
     assert_eq!(story(&world), ["09:30:56 raised r plantA/edge1/oven4"]);
-}
-
-fn golden_world() -> World {
-    let mut world = World::new(book(&std::fs::read_to_string(path("tests/golden/edgecep.toml")).unwrap()));
-    world.journal_bytes = 1 << 20;
-    world
-}
-
-fn golden_readings(world: &mut World, numbers: std::ops::Range<i64>) {
-    for n in numbers {
-        let payload = edgecep_tests::json!({ "t": edgecep_tests::START_MS + 700 * n, "v": n * n % 11, "id": n, "state": (["idle", "busy"][n as usize / 4 % 2]) });
-        say(world, ["a", "b", "c"][n as usize % 3], payload, 700_000);
-    }
-}
-
-/// The files hold a checkpoint, a journal and an outbox with every kind of state. `GOLDEN=write` makes those of a new format version.
-#[test]
-fn the_stored_state_of_every_format_version_opens_whole() {
-    let mut unbroken = golden_world();
-    unbroken.upstream_is_up = false;
-    unbroken.start();
-    golden_readings(&mut unbroken, 0..25);
-    unbroken.station.as_mut().unwrap().shelve("count".into(), "b".into(), 20 * SECOND, String::new());
-    restart(&mut unbroken, 0);
-    golden_readings(&mut unbroken, 25..40);
-    unbroken.kill();
-    let stopped_at = unbroken.time;
-    if std::env::var("GOLDEN").is_ok_and(|action| action == "write") {
-        let folder = path(&format!("tests/golden/v{FORMAT_VERSION}"));
-        std::fs::create_dir_all(&folder).unwrap();
-        unbroken.disk.platter().files().for_each(|(name, bytes)| std::fs::write(folder.join(name), bytes).unwrap());
-    }
-    let go_on = |world: &mut World| {
-        world.upstream_is_up = true;
-        world.start();
-        golden_readings(world, 40..80);
-        world
-            .received
-            .iter()
-            .map(|alert| Json::from_iter(["time", "kind", "rule", "key", "readings"].map(|name| alert[name].clone())))
-            .collect::<Vec<_>>()
-    };
-    let expected = go_on(&mut unbroken);
-    assert!(expected.len() > 60 && unbroken.notices("state-damaged").is_empty());
-    for version in 1..=FORMAT_VERSION {
-        let mut world = golden_world();
-        for file in edgecep_tests::files(&path(&format!("tests/golden/v{version}")), "") {
-            *world.disk.platter().file_mut(file.file_name().unwrap().to_str().unwrap()) = std::fs::read(&file).unwrap();
-        }
-        world.time = stopped_at;
-        assert_eq!(go_on(&mut world), expected, "version {version}");
-    }
-}
-
-#[test]
-fn the_firmware_image_in_the_cores_tests_is_that_of_its_configuration() {
-    let image =
-        edgecep::cli::compile::image(&edgecep::compile::Rulebook::load(&path("configs/firmware.toml")).unwrap())
-            .unwrap();
-    assert_eq!(image, std::fs::read(path("core-nostd/tests/firmware-v1.rules")).unwrap());
 }

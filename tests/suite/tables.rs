@@ -1,7 +1,7 @@
 //! A table as people save it gives the alerts of the clean one, or a message that says why not.
 
 use edgecep::config::input::DateOrder;
-use edgecep::replay::{Summary, TableOptions};
+use edgecep::tools::replay::{Summary, TableOptions};
 use edgecep_tests::{INPUT, book, briefs, try_replay};
 
 const CLEAN: &str = "time,sensor,temperature\n2025-03-14T10:00:00Z,007,41.5\n2025-03-14T10:00:00Z,b,20.5\n2025-03-14T10:00:01Z,007,64.5\n2025-03-14T10:00:02Z,b,21.5\n2025-03-14T10:00:09Z,007,64.5\n";

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use edgecep_core::{Alert, Cause, Evidence, Exhibit, Value};
+use edgecep_core::{Alert, Cause, Evidence, EvidenceItem, Value};
 use xxhash_rust::xxh64::xxh64;
 
 use super::{Notice, Published};
@@ -14,14 +14,14 @@ const READINGS_AT_EACH_END: usize = 250;
 const ID: std::ops::Range<usize> = 7..23;
 
 /// The evidence, oldest first.
-pub fn in_order<'a>(evidence: &'a Evidence<'a>) -> Vec<Exhibit<'a>> {
-    let mut readings: Vec<Exhibit<'a>> = Vec::new();
-    evidence.for_each(|exhibit| {
-        let covers = |other: &Exhibit<'_>| {
-            other.time == exhibit.time && exhibit.values().all(|value| other.values().any(|own| own == value))
+pub fn in_order<'a>(evidence: &'a Evidence<'a>) -> Vec<EvidenceItem<'a>> {
+    let mut readings: Vec<EvidenceItem<'a>> = Vec::new();
+    evidence.for_each(|item| {
+        let covers = |other: &EvidenceItem<'_>| {
+            other.time == item.time && item.values().all(|value| other.values().any(|own| own == value))
         };
-        if !exhibit.is_sample() || !readings.iter().any(covers) {
-            readings.push(exhibit);
+        if !item.is_sample() || !readings.iter().any(covers) {
+            readings.push(item);
         }
     });
     readings.reverse();
@@ -78,18 +78,14 @@ impl Json<'_> {
         self.member("message", published.message);
     }
 
-    fn fields(&mut self, name: &str, book: &Rulebook, exhibit: Exhibit<'_>) {
+    fn fields(&mut self, name: &str, book: &Rulebook, item: EvidenceItem<'_>) {
         self.name(name);
         self.raw("{");
-        for (label, value) in exhibit
-            .values()
-            .map(|(index, value)| (&book.compiled.field_labels[index], value))
-            .filter(|(label, _)| label.is_shown)
-        {
+        for (label, value) in item.values().map(|(index, value)| (&book.compiled.field_labels[index], value)) {
             match value {
-                Value::Number(number) => self.member(&label.name, number),
-                Value::Bool(flag) => self.member(&label.name, flag),
-                _ => self.member(&label.name, value.text()),
+                Value::Number(number) => self.member(label, number),
+                Value::Bool(flag) => self.member(label, flag),
+                _ => self.member(label, value.text()),
             }
         }
         self.raw("}");
@@ -107,7 +103,7 @@ pub fn write_alert(
     book: &Rulebook,
     alert: &Alert<'_>,
     evidence: &Evidence<'_>,
-    readings: &[Exhibit<'_>],
+    readings: &[EvidenceItem<'_>],
 ) {
     let mut json = Json(buffer);
     json.begin(published);
@@ -115,11 +111,7 @@ pub fn write_alert(
     json.raw("[");
     let omitted = readings.len().saturating_sub(2 * READINGS_AT_EACH_END);
     let (first, rest) = readings.split_at(readings.len().min(READINGS_AT_EACH_END));
-    let is_marker =
-        |reading: &Exhibit<'_>| reading.values().any(|(index, _)| !book.compiled.field_labels[index].is_shown);
-    for reading in
-        first.iter().chain(&rest[omitted..]).filter(|reading| !is_marker(reading) || reading.values().count() > 1)
-    {
+    for reading in first.iter().chain(&rest[omitted..]) {
         json.next();
         json.raw("{");
         json.time(reading.time);
@@ -133,8 +125,8 @@ pub fn write_alert(
     if omitted > 0 {
         json.member("readings_omitted", omitted);
     }
-    if evidence.shared().values().next().is_some() {
-        json.fields("context", book, evidence.shared());
+    if evidence.context().values().next().is_some() {
+        json.fields("context", book, evidence.context());
     }
     if alert.stands_for > 1 {
         json.member("stands_for", alert.stands_for);

@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use edgecep_core::program::{Expr, Extent, Function, RuleKind, Statistic};
-use edgecep_core::{Alert, Cause, Evidence, Exhibit, Kind, Value};
+use edgecep_core::{Alert, Cause, Evidence, EvidenceItem, Kind, Value};
 
 use crate::compile::{MessagePart, RuleInfo, Rulebook};
 use crate::config::rule::{Pattern, Watch};
@@ -15,17 +15,23 @@ struct Context<'a> {
     info: &'a RuleInfo,
     alert: &'a Alert<'a>,
     evidence: &'a Evidence<'a>,
-    readings: &'a [Exhibit<'a>],
+    readings: &'a [EvidenceItem<'a>],
 }
 
-pub fn write(text: &mut String, book: &Rulebook, alert: &Alert<'_>, evidence: &Evidence<'_>, readings: &[Exhibit<'_>]) {
+pub fn write(
+    text: &mut String,
+    book: &Rulebook,
+    alert: &Alert<'_>,
+    evidence: &Evidence<'_>,
+    readings: &[EvidenceItem<'_>],
+) {
     let context = Context { book, info: &book.compiled.rule_infos[usize::from(alert.rule)], alert, evidence, readings };
     // Writing to a string cannot fail.
     let _ = context.write(text);
 }
 
-fn field(exhibit: Exhibit<'_>, wanted: usize) -> Option<Value<'_>> {
-    exhibit.values().find(|&(index, _)| index == wanted).map(|(_, value)| value)
+fn field(item: EvidenceItem<'_>, wanted: usize) -> Option<Value<'_>> {
+    item.values().find(|&(index, _)| index == wanted).map(|(_, value)| value)
 }
 
 impl Context<'_> {
@@ -67,7 +73,7 @@ impl Context<'_> {
             MessagePart::Kind => Some(Value::Text(super::kind_name(self.alert.kind))),
             MessagePart::Severity => Some(Value::Text(&rule.severity)),
             MessagePart::Time => return write!(text, "{}", Rfc3339(self.alert.time)),
-            MessagePart::Setting(name) => self.book.config.sensors.get(self.alert.key, name),
+            MessagePart::Setting(table) => table.get(&self.book.program(), self.alert.key),
             MessagePart::Field(index) => newest_first
                 .find_map(|&reading| field(reading, *index))
                 .or_else(|| field(self.evidence.latest(), *index)),
@@ -101,11 +107,9 @@ impl Context<'_> {
             _ => {}
         }
         let mut separator = ": ";
-        for (index, value) in self.evidence.latest().values().chain(self.evidence.shared().values()) {
+        for (index, value) in self.evidence.latest().values().chain(self.evidence.context().values()) {
             let label = &self.book.compiled.field_labels[index];
-            if label.is_shown {
-                write!(text, "{}{} is {}", std::mem::replace(&mut separator, ", "), label.name, Plain(value))?;
-            }
+            write!(text, "{}{label} is {}", std::mem::replace(&mut separator, ", "), Plain(value))?;
         }
         for (index, (_, call)) in self.info.tracker_texts.iter().enumerate() {
             if let Some(measure) = self.evidence.measure(index) {
@@ -161,7 +165,7 @@ impl Context<'_> {
                 text,
                 "{}{} is {}",
                 if place == 0 { ": " } else { ", " },
-                self.book.compiled.field_labels[index].name,
+                self.book.compiled.field_labels[index],
                 Plain(value)
             )
         })

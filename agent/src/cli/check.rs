@@ -23,7 +23,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut lines: Vec<_> =
         program.rules.iter().map(|rule| (program.str(rule.name), Footprint::of_rule(&program, rule).bytes())).collect();
     let total = book.footprint.bytes();
-    lines.extend([("(keys and timers)", total - lines.iter().map(|line| line.1).sum::<u64>()), ("total", total)]);
+    lines.extend([
+        ("(keys, values and timers)", total - lines.iter().map(|line| line.1).sum::<u64>()),
+        ("total", total),
+    ]);
     let width = lines.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
 
     let mut stdout = std::io::stdout().lock();

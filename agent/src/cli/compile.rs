@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use edgecep_core::program::{ImageError, write_image};
+use edgecep_core::program::{Column, IMAGE_YEARS, ImageError, Origin, Program, ZoneOffset, write_image};
 
-use crate::compile::{FieldOrigin, Rulebook};
+use crate::compile::Rulebook;
 use crate::config::rule::Audience;
 use crate::diagnostic::{Diagnostic, Span, UsageError};
 use crate::units::counted;
@@ -21,18 +21,9 @@ pub struct Arguments {
 
 /// What only the agent does would be left out in silence, and the firmware's alerts would be wrong.
 fn needs_the_agent(book: &Rulebook) -> Option<Diagnostic> {
-    let (config, program) = (&book.config, book.program());
-    let is_of_agent = |field: u16| book.compiled.field_infos[usize::from(field)].origin != FieldOrigin::Payload;
-    let mut rules = config.rules.iter().zip(program.rules);
-    let rule = rules.find(|(settings, rule)| {
-        settings.audience != Audience::Everyone
-            || rule.fields.of(program.rule_fields).iter().any(|used| is_of_agent(used.field))
-    });
-    let rule = rule.map(|(rule, _)| {
-        rule.name
-            .span
-            .error("firmware has no `during`, `alarms`, [sensors] settings, site rules, `shadow` or `publish`")
-    });
+    let config = &book.config;
+    let rule = config.rules.iter().find(|rule| rule.audience == Audience::Shadow);
+    let rule = rule.map(|rule| rule.name.span.error("firmware has no `shadow` rules"));
     let input = config.inputs.iter().enumerate().find(|(index, input)| {
         *index > 0 || !input.fields.is_empty() || input.drop_repeats > 0 || input.unique.is_some()
     });
@@ -42,13 +33,38 @@ fn needs_the_agent(book: &Rulebook) -> Option<Diagnostic> {
     rule.or(input).or((config.sensors.most_devices() > 1).then(|| Span::default().error("firmware has no aliases")))
 }
 
+/// The columns, with their time zones cut to the years that an image has room for.
+fn with_short_zones(program: &Program<'_>) -> anyhow::Result<(Vec<Column>, Vec<ZoneOffset>)> {
+    let minute = |year| {
+        jiff::tz::Offset::UTC
+            .to_timestamp(jiff::civil::datetime(year, 1, 1, 0, 0, 0, 0))
+            .map(|start| start.as_second() / 60)
+    };
+    let years = [minute(IMAGE_YEARS.start)?, minute(IMAGE_YEARS.end)?];
+    let (mut columns, mut offsets, mut moved) =
+        (program.columns.to_vec(), Vec::new(), std::collections::BTreeMap::new());
+    for column in &mut columns {
+        let Origin::Calendar(calendar) = &mut column.origin else { continue };
+        let all = calendar.zone.of(program.zone_offsets);
+        let [first, end] = years.map(|minute| all.partition_point(|offset| i64::from(offset.from_minute) <= minute));
+        let kept = &all[first.saturating_sub(1)..end];
+        calendar.zone.len = kept.len() as u32;
+        calendar.zone.start = *moved.entry(calendar.zone.start).or_insert_with(|| {
+            offsets.extend(kept);
+            (offsets.len() - kept.len()) as u32
+        });
+    }
+    Ok((columns, offsets))
+}
+
 pub fn image(book: &Rulebook) -> anyhow::Result<Vec<u8>> {
     if let Some(error) = needs_the_agent(book) {
         return Err(UsageError::of(&[error], &book.config.sources).into());
     }
-    let mut buffer = vec![0; 4096];
+    let (columns, zone_offsets) = &with_short_zones(&book.program())?;
+    let (program, mut buffer) = (Program { columns, zone_offsets, ..book.program() }, vec![0; 4096]);
     loop {
-        match write_image(&book.program(), &mut buffer) {
+        match write_image(&program, &mut buffer) {
             Err(ImageError::TooLarge) => buffer.resize(2 * buffer.len(), 0),
             written => return written.map(<[u8]>::to_vec).map_err(|error| anyhow::anyhow!("{error:?}")),
         }

@@ -9,7 +9,7 @@ use super::replay::{self, Playback};
 use crate::compile::Rulebook;
 use crate::decode::stamp::StampReader;
 use crate::diagnostic::{UsageError, quoted_list};
-use crate::insight::{Account, Extent, Survey};
+use crate::tools::insight::{Account, Extent, Survey};
 use crate::units::{Printable, counted, parse_duration};
 
 #[derive(clap::Args)]

@@ -9,8 +9,8 @@ use edgecep_core::Micros;
 use super::listening::{self, Listening};
 use crate::config::broker::DEFAULT_URL;
 use crate::diagnostic::UsageError;
-use crate::discover::{self, Traffic};
-use crate::replay::{Lines, Summary, capture};
+use crate::tools::discover::{self, Traffic};
+use crate::tools::replay::{Lines, Summary, capture};
 use crate::units::{self, Length, counted};
 use crate::{clock, mqtt};
 

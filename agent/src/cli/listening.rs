@@ -53,7 +53,7 @@ impl Listening {
         ];
         let lines = settings
             .into_iter()
-            .filter_map(|(name, value)| Some(format!("{name} = {}\n", crate::discover::quoted(&value?))));
+            .filter_map(|(name, value)| Some(format!("{name} = {}\n", crate::tools::discover::quoted(&value?))));
         format!("[source]\n{}", lines.collect::<String>())
     }
 

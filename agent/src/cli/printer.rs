@@ -10,7 +10,7 @@ use tempfile::SpooledTempFile;
 use crate::alert::Published;
 use crate::compile::Rulebook;
 use crate::pipeline::Output;
-use crate::replay::{Observer, Standing};
+use crate::tools::replay::{Observer, Standing};
 use crate::units::{Printable, calendar_time};
 
 const BUFFER_BYTES: usize = 64 << 10;

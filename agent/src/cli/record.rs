@@ -9,7 +9,7 @@ use edgecep_core::Micros;
 
 use super::listening::Listening;
 use crate::config::broker::DEFAULT_URL;
-use crate::replay::capture;
+use crate::tools::replay::capture;
 use crate::units::{self, counted};
 use crate::{clock, mqtt};
 

@@ -12,8 +12,8 @@ use super::printer::{Look, Printer};
 use crate::alert::Published;
 use crate::compile::Rulebook;
 use crate::config::rule::Audience;
-use crate::insight::{self, Collected, Report};
-use crate::replay::{Observer, Recording, Standing, Summary, TableOptions};
+use crate::tools::insight::{self, Collected, Report};
+use crate::tools::replay::{Observer, Recording, Standing, Summary, TableOptions};
 
 /// What every command that reads a recording takes.
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use anyhow::bail;
 use crate::compile::Rulebook;
 use crate::config::Sources;
 use crate::diagnostic::UsageError;
-use crate::rule_test;
+use crate::tools::rule_test;
 use crate::units::counted;
 
 #[derive(clap::Args)]

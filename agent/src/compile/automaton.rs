@@ -1,7 +1,7 @@
 //! Works out, for each step of a pattern, everything that may come next.
 
 use edgecep_core::Micros;
-use edgecep_core::program::{Effect, ExprId, Guard, Link, MAX_LEVELS, MAX_WAITS, StepId, Target};
+use edgecep_core::program::{Effect, ExprId, Guard, Link, MAX_LEVELS, MAX_TRANSITIONS, StepId, Target};
 
 use crate::config::step::{Step, StepRole, UNBOUNDED};
 
@@ -20,7 +20,7 @@ pub struct Node<'a> {
     pub accepts: Option<ExprId>,
 }
 
-/// A wait, with its guards still in a list of their own.
+/// A transition, with its guards still in a list of their own.
 #[derive(Clone, PartialEq)]
 pub struct Route {
     pub target: Target,
@@ -48,7 +48,7 @@ impl Route {
     }
 
     fn guard(&mut self, effect: Effect, condition: Option<ExprId>) {
-        self.guards.extend(condition.map(|condition| Guard { effect, condition }));
+        self.guards.extend(condition.map(|condition| Guard { effect, condition, sees_changes: false }));
     }
 
     fn guard_by_negative(&mut self, node: &Node<'_>) {
@@ -62,7 +62,7 @@ impl Route {
 /// A step, by its sequence and its place there.
 type Frame<'n, 'a> = (&'n [Node<'a>], usize);
 
-/// There are more than [`MAX_WAITS`] things that may come next.
+/// There are more than [`MAX_TRANSITIONS`] things that may come next.
 pub struct TooManyWaits;
 
 #[derive(Default)]
@@ -105,7 +105,7 @@ impl Search {
         if !self.found.contains(&route) {
             self.found.push(route);
         }
-        if self.found.len() > MAX_WAITS || self.routes > MAX_ROUTES { Err(TooManyWaits) } else { Ok(()) }
+        if self.found.len() > MAX_TRANSITIONS || self.routes > MAX_ROUTES { Err(TooManyWaits) } else { Ok(()) }
     }
 
     /// Waits for a step and, past optional ones, for those behind it. A group's first step is

@@ -1,11 +1,12 @@
-//! Collects one rule's fields, trackers and conditions, and lays out its rows.
+//! Collects one rule's fields, trackers and conditions.
 
 use std::collections::BTreeMap;
 
-use edgecep_core::program::{self as core, Cell, Expr, ExprId, Role, RuleField, Tracker};
+use edgecep_core::program::{self as core, Expr, ExprId, FieldRef, MAX_RULE_FIELDS, Origin, RuleField, Tracker};
 use edgecep_core::{FieldId, Value};
 
-use super::{Compiled, FieldLabel, FieldOrigin, Words};
+use super::columns::ColumnNeed;
+use super::{Compiled, FieldOrigin, Words, fingerprint};
 use crate::config::Config;
 use crate::config::rule::Rule;
 use crate::diagnostic::Span;
@@ -19,10 +20,12 @@ pub enum Need {
     Anything,
 }
 
-struct Use {
-    field: FieldId,
-    role: Role,
-    label: FieldLabel,
+pub struct Use {
+    pub field: FieldId,
+    /// Of the rule's own readings, it does not yet say through which inputs.
+    pub origin: Origin,
+    pub triggers: bool,
+    label: String,
     as_number: bool,
     as_text: bool,
 }
@@ -32,7 +35,6 @@ pub struct RuleBuilder<'a> {
     pub rule: &'a Rule,
     pub out: &'a mut Compiled,
     uses: Vec<Use>,
-    first_expr: usize,
     first_tracker: usize,
     pub keeps_previous: bool,
     /// The normal spelling of each condition, by where it was written.
@@ -48,7 +50,6 @@ impl<'a> RuleBuilder<'a> {
         RuleBuilder {
             config,
             rule,
-            first_expr: out.exprs.len(),
             first_tracker: out.trackers.len(),
             out,
             uses: Vec::new(),
@@ -60,49 +61,84 @@ impl<'a> RuleBuilder<'a> {
     }
 
     /// A field of the key's own readings or settings, as a condition names it.
-    pub fn field(&mut self, name: &str, need: Need) -> Cell {
-        self.own_field(name, need, Role::Trigger)
+    pub fn field(&mut self, name: &str, need: Need) -> FieldRef {
+        let field = self.own_field(name, need);
+        let known = self.use_of(field);
+        known.triggers |= matches!(known.origin, Origin::Readings(_));
+        field
     }
 
     /// A field that alerts show, whether or not a condition names it.
     pub fn shown_field(&mut self, name: &str) -> usize {
-        self.out.rule_fields.len() + usize::from(self.own_field(name, Need::Anything, Role::Kept).offset)
+        self.own_field(name, Need::Anything) as usize
     }
 
-    fn own_field(&mut self, name: &str, need: Need, role: Role) -> Cell {
+    fn own_field(&mut self, name: &str, need: Need) -> FieldRef {
         let origin = self.origin_of(name);
-        let role = if origin == FieldOrigin::Setting { Role::Kept } else { role };
-        self.use_field(name, origin, role, name, need)
+        let source = if let Origin::Setting(_) = origin { FieldOrigin::Setting } else { FieldOrigin::Payload };
+        self.use_field((name, source), origin, name, need)
     }
 
-    pub fn origin_of(&self, name: &str) -> FieldOrigin {
-        if self.config.sensors.names.contains(name) { FieldOrigin::Setting } else { FieldOrigin::Payload }
+    pub fn origin_of(&mut self, name: &str) -> Origin {
+        match self.config.sensors.names.contains(name) {
+            true => Origin::Setting(self.out.setting_table(&self.config.sensors, name)),
+            false => Origin::Readings(0),
+        }
     }
 
-    /// Until [`RuleBuilder::lay_out`], a cell's offset is only the field's place among the rule's.
-    pub fn use_field(&mut self, name: &str, origin: FieldOrigin, role: Role, label: &str, need: Need) -> Cell {
-        let field = self.out.field_id(name, origin);
-        let is_shared = |role| matches!(role, Role::Shared(_));
-        let is_same =
-            |known: &Use| known.field == field && (known.role == role || !(is_shared(known.role) || is_shared(role)));
-        let place = self.uses.iter().position(is_same).unwrap_or_else(|| {
-            let label = FieldLabel { name: label.into(), is_shown: origin != FieldOrigin::Marker };
-            self.uses.push(Use { field, role, label, as_number: false, as_text: false });
+    pub fn use_field(
+        &mut self,
+        (name, source): (&str, FieldOrigin),
+        origin: Origin,
+        label: &str,
+        need: Need,
+    ) -> FieldRef {
+        let field = self.out.field_id(name, source);
+        let place = self.uses.iter().position(|known| (known.field, known.origin) == (field, origin));
+        let place = place.unwrap_or_else(|| {
+            self.uses.push(Use {
+                field,
+                origin,
+                triggers: false,
+                label: label.into(),
+                as_number: false,
+                as_text: false,
+            });
             self.uses.len() - 1
         });
-        let known = &mut self.uses[place];
-        known.role = if role == Role::Trigger { role } else { known.role };
-        known.as_number |= need == Need::Number;
-        known.as_text |= need == Need::Text;
-        Cell { offset: place as u16, words: 0 }
+        self.uses[place].as_number |= need == Need::Number;
+        self.uses[place].as_text |= need == Need::Text;
+        (self.out.rule_fields.len() + place) as FieldRef
     }
 
-    /// The origin and role of each field so far.
-    pub fn uses(&self) -> impl Iterator<Item = (&str, FieldOrigin, Role)> {
-        self.uses
-            .iter()
-            .map(|known| (&self.out.field_infos[usize::from(known.field)], known.role))
-            .map(|(info, role)| (info.name.as_str(), info.origin, role))
+    pub fn use_of(&mut self, field: FieldRef) -> &mut Use {
+        &mut self.uses[field as usize - self.out.rule_fields.len()]
+    }
+
+    /// Each field so far, with its name and what kind of name that is.
+    pub fn uses(&self) -> impl Iterator<Item = (&str, FieldOrigin, &Use)> {
+        let infos = self.uses.iter().map(|known| (&self.out.field_infos[usize::from(known.field)], known));
+        infos.map(|(info, known)| (info.name.as_str(), info.origin, known))
+    }
+
+    /// Has a change in any other sensor or count that a condition reads judge the rule again. With `alone`,
+    /// that is only if the condition needs nothing of a reading. Returns whether there is such a change.
+    pub fn follow_changes(&mut self, condition: ExprId, alone: bool) -> bool {
+        let (mut pending, mut linked, mut needs_reading) = (vec![condition], Vec::new(), false);
+        while let Some(id) = pending.pop() {
+            match self.out.exprs[usize::from(id)] {
+                Expr::Field(core::Source::Latest, field) | Expr::Threshold(_, core::Source::Latest, field, _) => {
+                    let is_linked =
+                        matches!(self.use_of(field).origin, Origin::Sensor(_) | Origin::SiteCount | Origin::KeyCount);
+                    linked.extend(is_linked.then_some(field));
+                }
+                Expr::Field(..) | Expr::Threshold(..) | Expr::Changed(_) | Expr::Tracker(_) => needs_reading = true,
+                other => pending.extend(other.operands()),
+            }
+        }
+        linked.retain(|_| !(alone && needs_reading));
+        linked.iter().for_each(|&field| self.use_of(field).triggers = true);
+        !linked.is_empty()
     }
 
     pub fn push(&mut self, expr: Expr, text: &str) -> ExprId {
@@ -126,40 +162,32 @@ impl<'a> RuleBuilder<'a> {
         }) as u16
     }
 
-    /// Gives each field its cell, now that it is known which must hold text. Returns the rule's
-    /// fields and trackers, or nothing if its rows would be too wide.
-    pub fn lay_out(&mut self) -> Option<(core::Span, core::Span)> {
-        let (first_field, mut cells, mut offset) = (self.out.rule_fields.len(), Vec::new(), 1u16);
-        for known in self.uses.drain(..) {
-            let words =
-                if known.as_text || !known.as_number { Cell::text_words(self.config.limits.text_bytes) } else { 1 };
-            let cell = Cell { offset, words };
-            offset = offset.checked_add(words.into())?;
-            cells.push(cell);
+    /// Adds the rule's fields to the program, now that it is known which must hold text. Returns its fields and
+    /// trackers, or nothing if it has too many.
+    pub fn finish(&mut self, inputs: u64) -> Option<(core::Span, core::Span)> {
+        let first_field = self.out.rule_fields.len();
+        for known in std::mem::take(&mut self.uses) {
+            let (holds_text, is_own) = (known.as_text || !known.as_number, matches!(known.origin, Origin::Readings(_)));
+            let words = match (known.as_text, holds_text) {
+                (true, _) => Words::Compared,
+                (_, true) => Words::Kept,
+                _ => Words::Useless,
+            };
+            let need = ColumnNeed {
+                fingerprint: fingerprint::of_column(self, &known),
+                field: known.field,
+                origin: if is_own { Origin::Readings(inputs) } else { known.origin },
+                holds_text,
+                keeps_previous: self.keeps_previous && (is_own || matches!(known.origin, Origin::Setting(_))),
+            };
             let most = &mut self.out.field_infos[usize::from(known.field)].words;
-            *most = (*most).max(if known.as_text {
-                Words::Compared
-            } else if words > 1 {
-                Words::Kept
-            } else {
-                Words::Useless
-            });
-            self.out.rule_fields.push(RuleField { field: known.field, cell, role: known.role });
+            *most = (*most).max(words);
+            self.out.column_needs.push(need);
+            self.out.rule_fields.push(RuleField { column: 0, triggers: known.triggers });
             self.out.field_labels.push(known.label);
         }
-        let in_exprs = self.out.exprs[self.first_expr..].iter_mut().filter_map(|expr| match expr {
-            Expr::Field(_, cell) | Expr::Over(_, _, cell) | Expr::Changed(cell) | Expr::Threshold(_, _, cell, _) => {
-                Some(cell)
-            }
-            _ => None,
-        });
-        for cell in in_exprs.chain(self.out.trackers[self.first_tracker..].iter_mut().map(|tracker| &mut tracker.cell))
-        {
-            *cell = cells[usize::from(cell.offset)];
-        }
-        Some((
-            super::span_from(first_field, &self.out.rule_fields),
-            super::span_from(self.first_tracker, &self.out.trackers),
-        ))
+        let fields = super::span_from(first_field, &self.out.rule_fields);
+        (fields.len as usize <= MAX_RULE_FIELDS)
+            .then(|| (fields, super::span_from(self.first_tracker, &self.out.trackers)))
     }
 }

@@ -1,14 +1,14 @@
-//! A hash of what a rule means, which matches it to its stored state.
+//! A hash of what a rule or a column means, which matches it to its stored state.
 //!
 //! Spacing, the order of settings and the spelling of durations do not change it. Stored state
 //! depends on it, so a new setting may add to the text only when it is set.
 
 use std::fmt::{Display, Write};
 
-use edgecep_core::program::Link;
+use edgecep_core::program::{Link, Origin};
 
 use super::FieldOrigin;
-use super::builder::RuleBuilder;
+use super::builder::{RuleBuilder, Use};
 use crate::config::input::Cleaning;
 use crate::config::rule::{AfterMatch, Audience, Condition, Watch};
 use crate::config::step::{Body, LINKS, Step};
@@ -18,7 +18,8 @@ struct Normal<'a, 'b> {
     text: String,
 }
 
-pub fn of(builder: &RuleBuilder<'_>) -> u64 {
+/// `site_mark` is as in [`RuleInfo`](super::RuleInfo).
+pub fn of_rule(builder: &RuleBuilder<'_>, site_mark: Option<usize>) -> u64 {
     let (rule, mut normal) = (builder.rule, Normal { builder, text: String::new() });
     normal.add("name", &rule.name.value);
     normal.add_set("input", rule.inputs.iter().map(|input| &input.value));
@@ -30,7 +31,22 @@ pub fn of(builder: &RuleBuilder<'_>) -> u64 {
     normal.add("shadow", rule.audience == Audience::Shadow);
     normal.add("publish", rule.audience != Audience::Rules);
     normal.add_watch(&rule.watch);
-    normal.add_fields();
+    normal.add_fields(site_mark);
+    xxhash_rust::xxh64::xxh64(normal.text.as_bytes(), 0)
+}
+
+/// The same for the values of one of a rule's fields.
+pub fn of_column(builder: &RuleBuilder<'_>, known: &Use) -> u64 {
+    let (name, mut normal) =
+        (&builder.out.field_infos[usize::from(known.field)].name, Normal { builder, text: String::new() });
+    normal.add("field", name);
+    match known.origin {
+        Origin::Readings(_) => normal.add_set("input", builder.rule.inputs.iter().map(|input| &input.value)),
+        Origin::Sensor(key) => normal.add("of", &builder.out.text[key.range()]),
+        Origin::Setting(table) => normal.add("setting", table.of.map_or("", |key| &builder.out.text[key.range()])),
+        Origin::SiteCount | Origin::KeyCount | Origin::Calendar(_) => normal.add("site", ""),
+    }
+    normal.add_scalings(name);
     xxhash_rust::xxh64::xxh64(normal.text.as_bytes(), 0)
 }
 
@@ -100,16 +116,23 @@ impl Normal<'_, '_> {
     }
 
     /// Stored values mean something else once a field is a setting, or is scaled otherwise.
-    fn add_fields(&mut self) {
-        let builder = self.builder;
-        for (name, origin, _) in builder.uses() {
-            self.add("setting", origin == FieldOrigin::Setting);
-            let fields =
-                builder.config.inputs.iter().flat_map(|input| &input.fields).filter(|field| field.name == name);
-            let scalings = fields
-                .map(|field| (field.cleaning.scale, field.cleaning.offset))
-                .filter(|&scaling| scaling != (Cleaning::NONE.scale, Cleaning::NONE.offset));
-            self.add_set("scale", &scalings.map(|(scale, offset)| format!("{scale},{offset}")).collect::<Vec<_>>());
+    fn add_fields(&mut self, site_mark: Option<usize>) {
+        let mut fields: Vec<_> = self.builder.uses().map(|(name, origin, _)| (name, origin)).collect();
+        if let Some(place) = site_mark {
+            fields.insert(place, ("", FieldOrigin::Site));
         }
+        for (name, origin) in fields {
+            self.add("setting", origin == FieldOrigin::Setting);
+            self.add_scalings(name);
+        }
+    }
+
+    fn add_scalings(&mut self, name: &str) {
+        let fields =
+            self.builder.config.inputs.iter().flat_map(|input| &input.fields).filter(|field| field.name == name);
+        let scalings = fields
+            .map(|field| (field.cleaning.scale, field.cleaning.offset))
+            .filter(|&scaling| scaling != (Cleaning::NONE.scale, Cleaning::NONE.offset));
+        self.add_set("scale", &scalings.map(|(scale, offset)| format!("{scale},{offset}")).collect::<Vec<_>>());
     }
 }

@@ -1,18 +1,11 @@
 //! The functions of the condition language.
 
-use edgecep_core::program::{
-    Cell, Expr, Extent, Function, MAX_MEDIAN, Reduction, Role, Source, Span, Statistic, Tracker,
-};
-use jiff::tz::TimeZone;
+use edgecep_core::program::{Expr, Extent, FieldRef, Function, MAX_MEDIAN, Reduction, Source, Statistic, Tracker};
 
 use super::builder::Need;
 use super::lexer::Mistake;
 use super::lower::Lowering;
 use super::syntax::{Form, Syntax};
-use super::{Calendar, Counter, FieldOrigin, Schedule};
-use crate::config::rule::Watch;
-use crate::config::sensors::is_glob;
-use crate::config::time_zone;
 use crate::diagnostic::{nearest, quoted_list};
 
 /// Each function, and how it is called.
@@ -60,14 +53,11 @@ const REDUCTIONS: [(&str, Reduction); 6] = [
     ("sum", Reduction::Sum),
 ];
 
-/// Stands for the key of the rule that counts, in the glob of `alarms`.
-pub const OWN_KEY: &str = "{key}";
-
 fn lookup<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
     table.iter().find(|(known, _)| *known == name).map(|known| known.1)
 }
 
-fn text(syntax: &Syntax) -> Result<&str, Mistake> {
+pub fn text(syntax: &Syntax) -> Result<&str, Mistake> {
     if let Form::Text(text) = &syntax.form {
         Ok(text)
     } else {
@@ -159,7 +149,7 @@ impl Lowering<'_, '_> {
         })
     }
 
-    fn field_name<'s>(&self, syntax: &'s Syntax) -> Result<&'s str, Mistake> {
+    pub fn field_name<'s>(&self, syntax: &'s Syntax) -> Result<&'s str, Mistake> {
         match &syntax.form {
             Form::Name(name) if self.step_field(name, syntax)?.is_none() => Ok(&name.path),
             Form::Text(text) => {
@@ -170,7 +160,7 @@ impl Lowering<'_, '_> {
         }
     }
 
-    fn with_previous(&mut self, field: &Syntax, need: Need) -> Result<Cell, Mistake> {
+    fn with_previous(&mut self, field: &Syntax, need: Need) -> Result<FieldRef, Mistake> {
         self.builder.keeps_previous = true;
         Ok(self.builder.field(self.field_name(field)?, need))
     }
@@ -186,77 +176,7 @@ impl Lowering<'_, '_> {
             _ => (subject, None),
         };
         let name = self.field_name(field)?;
-        let cell = self.builder.field(name, Need::Number);
-        Ok(Expr::Tracker(self.builder.tracker(Tracker { cell, through, function }, name, self.text_of(call))))
-    }
-
-    fn of(&mut self, key: &Syntax, field: &Syntax, call: &Syntax, need: Need) -> Result<Expr, Mistake> {
-        let (name, field) = (self.builder.config.sensors.key_of(text(key)?), self.field_name(field)?);
-        if name.is_empty() || is_glob(name) || name.contains(OWN_KEY) {
-            return Err(Mistake::new(&key.at, "expected the key of one sensor"));
-        }
-        let (role, origin) = (Role::Shared(self.builder.out.intern(name)), self.builder.origin_of(field));
-        Ok(Expr::Field(Source::Shared, self.builder.use_field(field, origin, role, self.text_of(call), need)))
-    }
-
-    fn alarms(&mut self, rule: &Syntax, keys: &str, call: &Syntax) -> Result<Expr, Mistake> {
-        let (config, name) = (self.builder.config, text(rule)?);
-        let Some(counted) = config.rule_names().position(|known| known == name) else {
-            let near = nearest(name, config.rule_names()).map(|near| format!("did you mean '{near}'?"));
-            return Err(near
-                .into_iter()
-                .fold(Mistake::new(&rule.at, format!("there is no rule `{name}`")), Mistake::help));
-        };
-        if matches!(config.rules[counted].watch, Watch::Pattern(_)) {
-            return Err(Mistake::new(&rule.at, format!("`{name}` is a pattern, so it has no alarms that stay raised")));
-        }
-        let own_keys = &self.builder.rule.keys;
-        let listed = if own_keys.iter().any(|key| is_glob(key)) { Vec::new() } else { own_keys.clone() };
-        if keys.contains(OWN_KEY) && keys != OWN_KEY && listed.is_empty() {
-            return Err(Mistake::new(
-                &call.at,
-                "this glob is built from the rule's own keys, which must then be listed",
-            )
-            .help("add keys = [\"room-1\", \"room-2\"]"));
-        }
-        let is_per_key = keys.contains(OWN_KEY);
-        let targets = if is_per_key { listed } else { Vec::new() };
-        let field_name = format!("alarms({name:?}, {keys:?}, {targets:?})");
-        let (source, role) = match is_per_key {
-            true if self.place.steps.is_empty() => (Source::Latest, Role::Trigger),
-            true => (Source::Latest, Role::Kept),
-            false => (Source::Shared, Role::Shared(Span::EMPTY)),
-        };
-        let cell = self.builder.use_field(&field_name, FieldOrigin::Agent, role, self.text_of(call), Need::Number);
-        let field = self.builder.out.field_id(&field_name, FieldOrigin::Agent);
-        if !self.builder.out.counters.iter().any(|counter| counter.field == field) {
-            self.builder.out.counters.push(Counter { field, rule: counted as u16, keys: keys.into(), targets });
-        }
-        let span = crate::config::span_within(&config.sources, self.condition, call.at.clone());
-        self.builder.out.dependencies.push((self.builder.out.rules.len(), counted, span));
-        Ok(Expr::OrZero(self.push(Expr::Field(source, cell), call)?))
-    }
-
-    fn during(&mut self, hours: &Syntax, zone: Option<&Syntax>, call: &Syntax) -> Result<Expr, Mistake> {
-        let zone_name = zone.map(text).transpose()?;
-        let zone = match zone.zip(zone_name) {
-            Some((syntax, name)) => time_zone(name).map_err(|message| Mistake::new(&syntax.at, message))?,
-            None => TimeZone::system(),
-        };
-        let schedule = Schedule::parse(text(hours)?, zone).map_err(|message| Mistake::new(&hours.at, message))?;
-        let when_unsure = !self.place.inverted;
-        let name = format!("during({:?}, {zone_name:?}, {when_unsure})", text(hours)?);
-        let cell = self.builder.use_field(
-            &name,
-            FieldOrigin::Agent,
-            Role::Shared(Span::EMPTY),
-            self.text_of(call),
-            Need::Number,
-        );
-        let field = self.builder.out.field_id(&name, FieldOrigin::Agent);
-        if !self.builder.out.calendars.iter().any(|calendar| calendar.field == field) {
-            self.builder.out.calendars.push(Calendar { field, schedule, when_unsure });
-        }
-        Ok(Expr::Field(Source::Shared, cell))
+        let field = self.builder.field(name, Need::Number);
+        Ok(Expr::Tracker(self.builder.tracker(Tracker { field, through, function }, name, self.text_of(call))))
     }
 }

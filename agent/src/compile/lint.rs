@@ -1,6 +1,8 @@
 //! Warnings about rules that will run, but perhaps not as their author hopes.
 
-use edgecep_core::program::{AfterMatch, Comparison, Expr, ExprId, Link, Pattern, Program, Source, Target, Wait, When};
+use edgecep_core::program::{
+    AfterMatch, Comparison, Expr, ExprId, Link, Pattern, Program, Source, Target, Transition, When,
+};
 
 use crate::config::rule::{self, Rule};
 use crate::diagnostic::{Diagnostic, Span};
@@ -28,21 +30,24 @@ pub fn flapping(program: &Program<'_>, when: &When, clear: Span) -> Option<Diagn
 
 pub fn pattern(program: &Program<'_>, rule: &Rule, settings: &rule::Pattern, pattern: &Pattern) -> Vec<Diagnostic> {
     let steps = pattern.steps.of(program.steps);
-    let waits =
-        || (0..).zip(steps).flat_map(|(id, step)| step.then.of(program.waits).iter().map(move |wait| (id, wait)));
-    let is_timed = |wait: &Wait| pattern.within > 0 || wait.limit > 0;
-    let lingers = waits().any(|(_, wait)| {
-        !is_timed(wait) && matches!(wait.target, Target::Step(_, Link::FollowedBy | Link::FollowedByAny))
+    let transitions = || {
+        (0..)
+            .zip(steps)
+            .flat_map(|(id, step)| step.then.of(program.transitions).iter().map(move |transition| (id, transition)))
+    };
+    let is_timed = |transition: &Transition| pattern.within > 0 || transition.limit > 0;
+    let lingers = transitions().any(|(_, transition)| {
+        !is_timed(transition) && matches!(transition.target, Target::Step(_, Link::FollowedBy | Link::FollowedByAny))
     });
-    let doubles =
-        waits().any(|(from, wait)| matches!(wait.target, Target::Step(to, Link::FollowedByAny) if to <= from));
-    let can_wait = |wait: &Wait| wait.target != Target::End;
-    let first_steps = pattern.starts.of(program.waits).iter().filter_map(|wait| match wait.target {
+    let doubles = transitions()
+        .any(|(from, transition)| matches!(transition.target, Target::Step(to, Link::FollowedByAny) if to <= from));
+    let can_wait = |transition: &Transition| transition.target != Target::End;
+    let first_steps = pattern.starts.of(program.transitions).iter().filter_map(|transition| match transition.target {
         Target::Step(step, _) => Some(&steps[usize::from(step)]),
         _ => None,
     });
     let restarts = first_steps
-        .filter(|step| step.then.of(program.waits).iter().any(can_wait))
+        .filter(|step| step.then.of(program.transitions).iter().any(can_wait))
         .any(|step| step.condition.is_some_and(|id| lasts(program, id)));
 
     let (name, mut warnings) = (rule.name.span, Vec::new());
@@ -64,10 +69,11 @@ pub fn pattern(program: &Program<'_>, rule: &Rule, settings: &rule::Pattern, pat
                 .help(add_within),
         );
     }
-    if let Some(span) = settings
-        .alert_on_timeout
-        .filter(|_| !waits().any(|(_, wait)| is_timed(wait) && wait.target != Target::EndAtDeadline && can_wait(wait)))
-    {
+    if let Some(span) = settings.alert_on_timeout.filter(|_| {
+        !transitions().any(|(_, transition)| {
+            is_timed(transition) && transition.target != Target::EndAtDeadline && can_wait(transition)
+        })
+    }) {
         warnings.push(
             span.warning("this rule can never time out")
                 .help("a timeout needs a step to wait for, and a `within` or `gap`"),

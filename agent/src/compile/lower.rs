@@ -181,11 +181,11 @@ impl<'a> Lowering<'a, '_> {
             return Ok(if comparison == Comparison::Equal { same } else { Expr::Not(self.push(same, whole)?) });
         }
         let a = self.value(left, Need::Number)?;
-        if let (Expr::Field(source, cell), Some(limit)) =
+        if let (Expr::Field(source, field), Some(limit)) =
             (self.builder.out.exprs[usize::from(a)], constant(right).and_then(Value::number))
         {
             // The field's own node stays just before, for explanations to show.
-            return Ok(Expr::Threshold(comparison, source, cell, limit));
+            return Ok(Expr::Threshold(comparison, source, field, limit));
         }
         Ok(Expr::Compare(comparison, a, self.value(right, Need::Number)?))
     }
@@ -201,8 +201,8 @@ impl<'a> Lowering<'a, '_> {
             let span = span_within(&self.builder.config.sources, self.condition, syntax.at.clone());
             self.builder.dotted.push((name.path.clone(), head.len(), span));
         }
-        let is_at_hand = !self.place.steps.is_empty() && !self.builder.config.sensors.names.contains(&name.path);
-        Ok(Expr::Field(if is_at_hand { Source::AtHand } else { Source::Latest }, self.builder.field(&name.path, need)))
+        let is_current = !self.place.steps.is_empty() && !self.builder.config.sensors.names.contains(&name.path);
+        Ok(Expr::Field(if is_current { Source::Current } else { Source::Latest }, self.builder.field(&name.path, need)))
     }
 
     /// Reads `a.f` as a step and a field, if there is a step `a`.

@@ -1,6 +1,6 @@
 //! The template of a rule's `message`.
 
-use edgecep_core::program::StepId;
+use edgecep_core::program::{SettingTable, StepId};
 
 use super::builder::RuleBuilder;
 use super::pattern::StepNames;
@@ -16,8 +16,7 @@ pub enum MessagePart {
     Kind,
     Severity,
     Time,
-    /// A sensor's setting, by name. It is looked up afresh, since a silent sensor brings none.
-    Setting(String),
+    Setting(SettingTable),
     /// The latest value of a field, by its index in the program's rule fields.
     Field(usize),
     /// Its value in the last reading that a step took.
@@ -59,7 +58,9 @@ fn placeholder(builder: &mut RuleBuilder<'_>, name: &str, steps: &StepNames<'_>)
     match (name, step_field) {
         ("key", _) => MessagePart::Key,
         (_, Some((step, field))) => MessagePart::StepField(step, builder.shown_field(field)),
-        _ if builder.config.sensors.names.contains(name) => MessagePart::Setting(name.into()),
+        _ if builder.config.sensors.names.contains(name) => {
+            MessagePart::Setting(builder.out.setting_table(&builder.config.sensors, name))
+        }
         ("rule", _) if !is_field => MessagePart::Rule,
         ("gateway", _) if !is_field => MessagePart::Gateway,
         ("kind", _) if !is_field => MessagePart::Kind,

@@ -2,15 +2,18 @@
 
 mod automaton;
 mod builder;
+mod columns;
 mod fingerprint;
 mod functions;
 mod lexer;
 mod lint;
 mod lower;
 mod message;
+mod order;
 mod pattern;
 mod rule;
 mod schedule;
+mod site;
 mod syntax;
 mod tables;
 
@@ -21,12 +24,10 @@ use edgecep_core::program::{self as core, Program, RuleId, RuleKind};
 use edgecep_core::{Engine, FieldId, Footprint, InputId, MAX_FOOTPRINT, SetupError};
 
 use self::builder::RuleBuilder;
-pub use self::functions::OWN_KEY;
 pub use self::message::MessagePart;
-pub use self::schedule::Schedule;
 pub use self::syntax::comparison_symbol;
-pub use self::tables::{Calendar, Compiled, Counter, FieldLabel, FieldOrigin, RuleInfo, Words};
-use self::tables::{lane_count, span_from};
+pub use self::tables::{Compiled, FieldOrigin, RuleInfo, Words};
+use self::tables::{source_count, span_from};
 use crate::config::rule::{Audience, Rule, Watch};
 use crate::config::{Config, Sources};
 use crate::diagnostic::{Diagnostic, Span, UsageError};
@@ -34,12 +35,11 @@ use crate::units::Size;
 
 /// The key of a rule that is about the whole site, and names no key of its own.
 pub const SITE_KEY: &str = "site";
-/// The field by which the agent brings the keys of such rules into being.
-pub const SITE_MARKER: &str = "site()";
 
 /// A configuration that has been checked and compiled.
 #[derive(Debug)]
 pub struct Rulebook {
+    /// Its rules are in the program's order.
     pub config: Config,
     pub compiled: Compiled,
     pub footprint: Footprint,
@@ -74,7 +74,7 @@ impl Rulebook {
         Rulebook::compile(config, self.silent_numbers.clone())
     }
 
-    fn compile(config: Config, silent_numbers: BTreeSet<String>) -> Result<Arc<Rulebook>, UsageError> {
+    fn compile(mut config: Config, silent_numbers: BTreeSet<String>) -> Result<Arc<Rulebook>, UsageError> {
         let (mut compiled, mut errors) = (Compiled::default(), Vec::new());
         for settings in &config.rules {
             match rule::compile(RuleBuilder::new(&config, settings, &mut compiled), &silent_numbers) {
@@ -94,7 +94,13 @@ impl Rulebook {
         if !errors.is_empty() {
             return Err(UsageError::of(&errors, &config.sources));
         }
+        if let Some(order) = compiled.better_order() {
+            config.rules = order.into_iter().map(|rule| config.rules[rule].clone()).collect();
+            return Rulebook::compile(config, silent_numbers);
+        }
         compiled.add_inputs(&config);
+        compiled.add_stages();
+        compiled.add_columns();
         let mut book =
             Rulebook { config, compiled, footprint: Footprint { words: 0 }, warnings: Vec::new(), silent_numbers };
         book.footprint = Engine::footprint(&book.program())
@@ -133,22 +139,32 @@ impl Rulebook {
     }
 
     pub fn program(&self) -> Program<'_> {
-        let Compiled { text, inputs, fields, rules, rule_fields, exprs, trackers, steps, waits, guards, names, .. } =
-            &self.compiled;
+        let tables = &self.compiled;
         Program {
             limits: self.config.limits.value,
-            text,
-            inputs,
-            fields,
-            rules,
-            rule_fields,
-            exprs,
-            trackers,
-            steps,
-            waits,
-            guards,
-            names,
+            text: &tables.text,
+            inputs: &tables.inputs,
+            stages: &tables.stages,
+            fields: &tables.fields,
+            columns: &tables.columns,
+            rules: &tables.rules,
+            rule_fields: &tables.rule_fields,
+            exprs: &tables.exprs,
+            trackers: &tables.trackers,
+            steps: &tables.steps,
+            transitions: &tables.transitions,
+            guards: &tables.guards,
+            names: &tables.names,
+            counters: &tables.counters,
+            settings: &tables.settings,
+            periods: &tables.periods,
+            zone_offsets: &tables.zone_offsets,
         }
+    }
+
+    /// The columns that a rule reads, in the order of its fields.
+    pub fn columns_of(&self, rule: &core::Rule) -> impl Iterator<Item = &core::Column> + Clone {
+        rule.fields.of(&self.compiled.rule_fields).iter().map(|field| &self.compiled.columns[field.column as usize])
     }
 
     pub fn rule(&self, id: RuleId) -> &Rule {
@@ -166,7 +182,7 @@ impl Rulebook {
 
     /// The core's input for one of ours, and for one of a sensor's devices.
     #[inline]
-    pub fn lane(&self, input: usize, device: usize) -> InputId {
+    pub fn source(&self, input: usize, device: usize) -> InputId {
         if device == 0 {
             input as InputId
         } else {
@@ -174,17 +190,20 @@ impl Rulebook {
         }
     }
 
-    pub fn input_of(&self, lane: InputId) -> &crate::config::input::Input {
-        &self.config.inputs[usize::from(lane) % self.config.inputs.len()]
+    pub fn input_of(&self, source: InputId) -> &crate::config::input::Input {
+        &self.config.inputs[usize::from(source) % self.config.inputs.len()]
     }
 
     /// Just one rule, and those whose alarms it counts, which are not published.
     pub fn narrowed_to(&self, rule: RuleId) -> Result<Arc<Rulebook>, UsageError> {
         let mut needed = BTreeSet::from([usize::from(rule)]);
-        while let Some(edge) =
-            self.compiled.dependencies.iter().find(|edge| needed.contains(&edge.0) && !needed.contains(&edge.1))
+        while let Some(edge) = self
+            .compiled
+            .dependencies
+            .iter()
+            .find(|edge| needed.contains(&edge.counting) && !needed.contains(&edge.counted))
         {
-            needed.insert(edge.1);
+            needed.insert(edge.counted);
         }
         let settings = |index: usize| {
             let audience = match self.config.rules[index].audience {

@@ -1,6 +1,6 @@
 //! Compiles a pattern's steps, and refuses those that cannot work.
 
-use edgecep_core::program::{self as core, Expr, MAX_STEPS, MAX_WAITS, StepId, Target, Wait};
+use edgecep_core::program::{self as core, Expr, MAX_STEPS, MAX_TRANSITIONS, StepId, Target, Transition};
 
 use super::automaton::{self, Node, Route};
 use super::builder::RuleBuilder;
@@ -11,7 +11,7 @@ use crate::config::step::{Body, Step, StepRole, UNBOUNDED};
 use crate::diagnostic::{Diagnostic, Located, nearest};
 
 /// The room for readings is this many per run, unless the pattern is shorter, or one match is longer.
-const TAKES_PER_RUN: u64 = 8;
+const EVENTS_PER_RUN: u64 = 8;
 
 pub type StepNames<'a> = Vec<(&'a str, Option<StepId>)>;
 
@@ -49,7 +49,7 @@ pub fn compile(
             .rule
             .name
             .span
-            .error(format!("after one step, at most {MAX_WAITS} things may come next"))
+            .error(format!("after one step, at most {MAX_TRANSITIONS} things may come next"))
             .help("make fewer steps optional")
     };
     let (starts, successors) =
@@ -64,10 +64,11 @@ pub fn compile(
     }
 
     let has_limits = starts.iter().chain(routes()).any(|route| route.limit > 0);
-    let (starts, first_step) = (push_waits(builder, &starts), builder.out.steps.len());
+    let (starts, first_step) = (push_transitions(builder, &starts), builder.out.steps.len());
     for (node, routes) in &successors {
-        let then = push_waits(builder, routes);
-        builder.out.steps.push(core::Step { condition: node.condition, then });
+        let then = push_transitions(builder, routes);
+        let takes_changes = node.condition.is_some_and(|condition| builder.follow_changes(condition, true));
+        builder.out.steps.push(core::Step { condition: node.condition, takes_changes, then });
     }
     let step_id = |name: &Located<String>| match names.iter().find(|(known, _)| *known == name.value) {
         Some((_, Some(id))) => Ok(*id),
@@ -84,8 +85,8 @@ pub fn compile(
         starts,
         within: pattern.within,
         has_limits,
-        takes_per_run: longest
-            .min(TAKES_PER_RUN)
+        events_per_run: longest
+            .min(EVENTS_PER_RUN)
             .max(needed_by_one.div_ceil(builder.config.limits.runs.into()))
             .min(u16::MAX.into()) as u16,
         after_match: match &pattern.after_match.value {
@@ -188,13 +189,16 @@ fn match_lengths(steps: &[Step]) -> (u64, u64) {
     })
 }
 
-fn push_waits(builder: &mut RuleBuilder<'_>, routes: &[Route]) -> core::Span {
-    let out = &mut *builder.out;
-    let first = out.waits.len();
-    for Route { target, guards, limit, counts, kept_levels, repeats, .. } in routes.iter().cloned() {
+fn push_transitions(builder: &mut RuleBuilder<'_>, routes: &[Route]) -> core::Span {
+    let first = builder.out.transitions.len();
+    for Route { target, mut guards, limit, counts, kept_levels, repeats, .. } in routes.iter().cloned() {
+        for guard in &mut guards {
+            guard.sees_changes = builder.follow_changes(guard.condition, true);
+        }
+        let out = &mut *builder.out;
         let first_guard = out.guards.len();
         out.guards.extend(guards);
-        out.waits.push(Wait {
+        out.transitions.push(Transition {
             target,
             guards: span_from(first_guard, &out.guards),
             limit,
@@ -203,5 +207,5 @@ fn push_waits(builder: &mut RuleBuilder<'_>, routes: &[Route]) -> core::Span {
             repeats,
         });
     }
-    span_from(first, &out.waits)
+    span_from(first, &builder.out.transitions)
 }

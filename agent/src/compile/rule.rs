@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use edgecep_core::program::{self as core, Role, RuleKind};
+use edgecep_core::program::{self as core, Origin, RuleKind};
 
 use super::builder::{Need, RuleBuilder};
 use super::lower::Place;
-use super::{FieldOrigin, RuleInfo, SITE_KEY, SITE_MARKER, fingerprint, message, pattern};
-use crate::config::rule::Watch;
+use super::{RuleInfo, SITE_KEY, fingerprint, message, pattern};
+use crate::config::rule::{Audience, Watch};
 use crate::config::sensors::is_glob;
 use crate::diagnostic::{Diagnostic, Located};
 
@@ -18,6 +18,7 @@ pub fn compile(
     let rule = builder.rule;
     let steps =
         if let Watch::Pattern(pattern) = &rule.watch { pattern::step_names(&pattern.steps)? } else { Vec::new() };
+    let mut expects = core::Span::EMPTY;
     let kind = match &rule.watch {
         Watch::When { condition, count, lasting, clear, clear_lasting, repeat } => RuleKind::When(core::When {
             condition: builder.condition(condition, Place::default())?,
@@ -34,36 +35,36 @@ pub fn compile(
             if let Some(field) = field {
                 builder.field(field, if silent_numbers.contains(field) { Need::Number } else { Need::Anything });
             }
-            RuleKind::Silence(core::Silence {
-                after: *after,
-                expect: expected_keys(&mut builder, expect)?,
-                repeat: *repeat,
-            })
+            expects = expected_keys(&mut builder, expect)?;
+            RuleKind::Silence(core::Silence { after: *after, repeat: *repeat })
         }
         Watch::Pattern(settings) => RuleKind::Pattern(pattern::compile(&mut builder, settings, &steps)?),
     };
 
     let config = builder.config;
     let mut keys: Vec<&str> = rule.keys.iter().map(|key| config.sensors.key_of(key)).collect();
-    let has_trigger = |builder: &RuleBuilder<'_>, from| {
-        builder.uses().any(|(_, origin, role)| role == Role::Trigger && origin == from)
-    };
-    let (reads_payload, is_told) =
-        (has_trigger(&builder, FieldOrigin::Payload), has_trigger(&builder, FieldOrigin::Agent));
-    let shares = builder.uses().any(|(_, _, role)| matches!(role, Role::Shared(_)));
-    // A condition that needs nothing from a key's own readings is judged for keys that never speak.
-    if matches!(kind, RuleKind::When(_))
-        && !reads_payload
-        && (shares || is_told)
-        && !keys.iter().any(|key| is_glob(key))
-    {
-        keys.extend((keys.is_empty() && !is_told).then_some(SITE_KEY));
-        if !keys.is_empty() {
-            builder.use_field(SITE_MARKER, FieldOrigin::Marker, Role::Trigger, "", Need::Number);
-            builder.out.site_keys.extend(keys.iter().map(|&key| key.to_owned()));
+    let needs_no_reading = match kind {
+        RuleKind::When(when) => {
+            for condition in [Some(when.condition), when.clear].into_iter().flatten() {
+                builder.follow_changes(condition, false);
+            }
+            builder.uses().any(|(_, _, known)| known.origin.is_site_wide() || known.origin == Origin::KeyCount)
         }
+        RuleKind::Pattern(pattern) => pattern.steps.of(&builder.out.steps).iter().all(|step| step.takes_changes),
+        RuleKind::Silence(_) => false,
+    };
+    let is_triggered_by =
+        |from: fn(Origin) -> bool| builder.uses().any(|(_, _, known)| known.triggers && from(known.origin));
+    let reads_payload = is_triggered_by(|origin| matches!(origin, Origin::Readings(_)));
+    let counts_by_key = needs_no_reading && is_triggered_by(|origin| origin == Origin::KeyCount);
+    // A rule that needs nothing from a key's own readings is judged for keys that never speak.
+    let mut site_mark = None;
+    if needs_no_reading && !reads_payload && !keys.iter().any(|key| is_glob(key)) {
+        keys.extend((keys.is_empty() && !counts_by_key).then_some(SITE_KEY));
+        expects = builder.out.add_names(keys.iter().copied());
+        site_mark = (expects.len > 0 && matches!(kind, RuleKind::When(_))).then(|| builder.uses().count());
     }
-    let sees_all = !builder.uses().any(|(_, _, role)| role == Role::Trigger);
+    let sees_all = !(reads_payload || counts_by_key || (needs_no_reading && expects.len > 0));
     if let (RuleKind::When(core::When { count: 2.., .. }), false, false) = (kind, reads_payload, sees_all) {
         return Err(rule
             .name
@@ -74,23 +75,27 @@ pub fn compile(
 
     rule.include.iter().for_each(|field| _ = builder.shown_field(field));
     let message = rule.message.as_ref().map(|text| message::compile(&mut builder, text, &steps)).transpose()?;
-    let (fingerprint, inputs) = (fingerprint::of(&builder), input_set(&builder)?);
+    let (fingerprint, inputs) = (fingerprint::of_rule(&builder, site_mark), input_set(&builder)?);
     let (fields, trackers) =
-        builder.lay_out().ok_or_else(|| rule.name.span.error("this rule names too many fields"))?;
+        builder.finish(inputs).ok_or_else(|| rule.name.span.error("this rule names too many fields"))?;
     let compiled = core::Rule {
         name: builder.out.intern(&rule.name),
         fingerprint,
         inputs,
         keys: builder.out.add_names(keys),
+        expects,
+        stage: 0,
+        counters: core::Span::EMPTY,
         fields,
         trackers,
         sees_all,
         keeps_previous: builder.keeps_previous,
+        publish: rule.audience != Audience::Rules,
         cooldown: rule.cooldown,
         kind,
     };
     let step_names = steps.iter().filter(|(_, id)| id.is_some()).map(|&(name, _)| name.to_owned()).collect();
-    Ok((compiled, RuleInfo { message, step_names, tracker_texts: builder.tracker_texts }))
+    Ok((compiled, RuleInfo { message, step_names, site_mark, tracker_texts: builder.tracker_texts }))
 }
 
 fn expected_keys(builder: &mut RuleBuilder<'_>, expect: &[Located<String>]) -> Result<core::Span, Diagnostic> {
@@ -124,9 +129,9 @@ fn input_set(builder: &RuleBuilder<'_>) -> Result<u64, Diagnostic> {
             .error(format!("there is no input `{}`", unknown.value))
             .suggest(unknown, config.input_names()));
     }
-    let sees = |lane: &usize| {
+    let sees = |source: &usize| {
         wanted.is_empty()
-            || wanted.iter().any(|name| name.value == config.inputs[lane % config.inputs.len()].name.value)
+            || wanted.iter().any(|name| name.value == config.inputs[source % config.inputs.len()].name.value)
     };
-    Ok((0..super::lane_count(config)).filter(sees).fold(0, |set, lane| set | 1 << lane))
+    Ok((0..super::source_count(config)).filter(sees).fold(0, |set, source| set | 1 << source))
 }

@@ -1,76 +1,60 @@
-//! Weekly opening hours, as `during` takes them.
+//! Weekly opening hours, as `during` takes them, and time zones as the core does.
 
-use edgecep_core::Timestamp;
+use edgecep_core::program::{Period, ZoneOffset};
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::units::{self, MINUTE};
 use crate::words::WEEKDAYS;
 
 const DAY_MINUTES: i64 = 24 * 60;
-const WEEK_MINUTES: i64 = 7 * DAY_MINUTES;
+/// The year 2200, in minutes. A zone's changes of offset are listed from 1970 until then.
+const LAST_MINUTE: i32 = 120_968_640;
 
-#[derive(Clone, Debug)]
-pub struct Schedule {
-    /// Start and length, in minutes on the clock, from the start of Monday.
-    periods: Vec<(i64, i64)>,
-    zone: TimeZone,
+/// Reads periods such as `Mon-Fri 07:00-22:00; Sat,Sun 09:00-12:00, 14:00-18:00`.
+pub fn periods(text: &str) -> Result<Vec<Period>, String> {
+    let text = text.replace('–', "-").replace(" -", "-").replace("- ", "-");
+    let mut periods = Vec::new();
+    let (mut days, mut hours) = (Vec::new(), Vec::new());
+    let mut close = |days: &mut Vec<i64>, hours: &mut Vec<(i64, i64)>| {
+        let days = if days.is_empty() { (0..7).collect() } else { std::mem::take(days) };
+        let hours = if hours.is_empty() { vec![(0, DAY_MINUTES)] } else { std::mem::take(hours) };
+        periods.extend(days.iter().flat_map(|day| {
+            hours.iter().map(move |&(start, length)| Period {
+                start: (day * DAY_MINUTES + start) as u16,
+                length: length as u16,
+            })
+        }));
+    };
+    for part in text.split(';').filter(|part| !part.trim().is_empty()) {
+        for word in part.split([' ', ',']).filter(|word| !word.is_empty()) {
+            if word.starts_with(|c: char| c.is_ascii_digit()) {
+                hours.push(
+                    read_hours(word).ok_or_else(|| format!("`{word}` is not a range of times such as 07:00-22:00"))?,
+                );
+                continue;
+            } else if !hours.is_empty() {
+                close(&mut days, &mut hours);
+            }
+            days.extend(
+                read_days(word).ok_or_else(|| format!("`{word}` is not a day or a range of days such as Mon-Sat"))?,
+            );
+        }
+        close(&mut days, &mut hours);
+    }
+    if periods.is_empty() {
+        Err("expected days, times or both, such as 'Mon-Sat 07:00-22:00'".into())
+    } else {
+        Ok(periods)
+    }
 }
 
-impl Schedule {
-    /// Reads periods such as `Mon-Fri 07:00-22:00; Sat,Sun 09:00-12:00, 14:00-18:00`.
-    pub fn parse(text: &str, zone: TimeZone) -> Result<Schedule, String> {
-        let text = text.replace('–', "-").replace(" -", "-").replace("- ", "-");
-        let mut periods = Vec::new();
-        let (mut days, mut hours) = (Vec::new(), Vec::new());
-        let mut close = |days: &mut Vec<i64>, hours: &mut Vec<(i64, i64)>| {
-            let days = if days.is_empty() { (0..7).collect() } else { std::mem::take(days) };
-            let hours = if hours.is_empty() { vec![(0, DAY_MINUTES)] } else { std::mem::take(hours) };
-            periods.extend(days.iter().flat_map(|day| {
-                hours.iter().map(move |(start, length)| (day * DAY_MINUTES + start, length.to_owned()))
-            }));
-        };
-        for part in text.split(';').filter(|part| !part.trim().is_empty()) {
-            for word in part.split([' ', ',']).filter(|word| !word.is_empty()) {
-                if word.starts_with(|c: char| c.is_ascii_digit()) {
-                    hours.push(
-                        read_hours(word)
-                            .ok_or_else(|| format!("`{word}` is not a range of times such as 07:00-22:00"))?,
-                    );
-                    continue;
-                } else if !hours.is_empty() {
-                    close(&mut days, &mut hours);
-                }
-                days.extend(
-                    read_days(word)
-                        .ok_or_else(|| format!("`{word}` is not a day or a range of days such as Mon-Sat"))?,
-                );
-            }
-            close(&mut days, &mut hours);
-        }
-        if periods.is_empty() {
-            Err("expected days, times or both, such as 'Mon-Sat 07:00-22:00'".into())
-        } else {
-            Ok(Schedule { periods, zone })
-        }
-    }
-
-    /// Whether a time is within the schedule, and the next time at which that can change.
-    pub fn at(&self, time: Timestamp) -> (bool, Timestamp) {
-        let instant = units::calendar_time(time);
-        let local = self.zone.to_datetime(instant);
-        let minute = i64::from(local.weekday().to_monday_zero_offset()) * DAY_MINUTES
-            + i64::from(local.hour()) * 60
-            + i64::from(local.minute());
-        let is_within = self.periods.iter().any(|(start, length)| (minute - start).rem_euclid(WEEK_MINUTES) < *length);
-        let edges = self.periods.iter().flat_map(|&(start, length)| [start, start + length]);
-        let minutes = edges.map(|edge| (edge - minute - 1).rem_euclid(WEEK_MINUTES) + 1).min().unwrap_or(WEEK_MINUTES);
-        let into_minute =
-            i64::from(local.second()) * edgecep_core::SECOND + i64::from(local.subsec_nanosecond()) / 1000;
-        // The clock on the wall runs evenly only until the zone's offset next changes.
-        let shift =
-            self.zone.following(instant).next().map_or(i64::MAX, |transition| transition.timestamp().as_microsecond());
-        (is_within, Timestamp((time.0 - into_minute + minutes * MINUTE).min(shift).max(time.0 + 1)))
-    }
+pub fn offsets(zone: &TimeZone) -> impl Iterator<Item = ZoneOffset> {
+    let first = ZoneOffset { from_minute: 0, seconds: zone.to_offset(Timestamp::UNIX_EPOCH).seconds() };
+    let changes = zone.following(Timestamp::UNIX_EPOCH).map(|change| ZoneOffset {
+        from_minute: (change.timestamp().as_second() / 60) as i32,
+        seconds: change.offset().seconds(),
+    });
+    std::iter::once(first).chain(changes).take_while(|offset| offset.from_minute < LAST_MINUTE)
 }
 
 /// A range that ends at or before its start runs past midnight.
@@ -99,13 +83,18 @@ fn read_days(word: &str) -> Option<impl Iterator<Item = i64>> {
 
 #[cfg(test)]
 mod tests {
+    use edgecep_core::program::{Calendar, Program};
+
     use super::*;
+    use crate::compile::span_from;
 
     fn at(schedule: &str, time: &str) -> (bool, String) {
         let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
-        let time = Timestamp(time.parse::<jiff::Timestamp>().unwrap().as_microsecond());
-        let (is_within, next) = Schedule::parse(schedule, zone).unwrap().at(time);
-        (is_within, units::calendar_time(next).to_string())
+        let (periods, zone_offsets) = (&periods(schedule).unwrap(), &offsets(&zone).collect::<Vec<_>>());
+        let calendar = Calendar { periods: span_from(0, periods), zone: span_from(0, zone_offsets), when_unsure: true };
+        let time = edgecep_core::Timestamp(time.parse::<Timestamp>().unwrap().as_microsecond());
+        let (is_within, next) = calendar.at(&Program { periods, zone_offsets, ..Program::EMPTY }, time);
+        (is_within, crate::units::calendar_time(next).to_string())
     }
 
     #[test]

@@ -1,13 +1,12 @@
 //! `[sensors.NAME]`: constants, labels and other names for sensors, by key or glob.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use edgecep_core::{Value, glob};
+use edgecep_core::Value;
 use foldhash::HashMap;
 
 use super::table::{self, Parsed};
 use super::tree::{Item, Node};
-use crate::sorting;
 use crate::words::classify;
 
 /// A sensor's settings, as name and value.
@@ -15,7 +14,7 @@ type Settings = Vec<(String, Item)>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Sensors {
-    by_key: HashMap<String, Settings>,
+    by_key: BTreeMap<String, Settings>,
     /// The most specific first.
     by_glob: Vec<(String, Settings)>,
     /// For each other name, the key and the name's place among that key's, counted from 1.
@@ -51,7 +50,7 @@ impl Sensors {
                 self.by_key.insert(key.value.clone(), settings);
             }
         }
-        sorting::sort_by_key(&mut self.by_glob, |(glob, _)| {
+        self.by_glob.sort_by_key(|(glob, _)| {
             std::cmp::Reverse((glob.chars().filter(|c| !"*?".contains(*c)).count(), glob.matches('?').count()))
         });
         match table::entries(node)?.iter().find(|(key, _)| self.aliases.contains_key(key.as_str())) {
@@ -77,8 +76,8 @@ impl Sensors {
     }
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.aliases.is_empty() && self.names.is_empty()
+    pub fn has_aliases(&self) -> bool {
+        !self.aliases.is_empty()
     }
 
     /// For another name of a sensor: its key, and which of its devices that is, counted from 1.
@@ -96,18 +95,19 @@ impl Sensors {
         1 + self.aliases.values().map(|&(_, place)| place).max().unwrap_or(0)
     }
 
-    /// The sections that apply to a key, the most specific first.
-    fn sections(&self, key: &str) -> impl Iterator<Item = &[(String, Item)]> {
-        let globs =
-            self.by_glob.iter().filter(move |(pattern, _)| glob::matches(pattern, key)).map(|(_, settings)| settings);
-        self.by_key.get(key).into_iter().chain(globs).map(Vec::as_slice)
-    }
-
-    pub fn get(&self, key: &str, name: &str) -> Option<Value<'_>> {
-        match &self.sections(key).flatten().find(|(own, _)| own == name)?.1 {
-            Item::Number(number) => Some(Value::Number(*number)),
-            Item::Bool(flag) => Some(Value::Bool(*flag)),
-            item => item.as_text().map(|text| classify(text).unwrap_or(Value::Text(text))),
+    /// The values of one setting: for whole keys in their order, then for globs with the most specific first.
+    pub fn values_of(&self, name: &str) -> [Vec<(&str, Value<'_>)>; 2] {
+        fn value<'a>(keys: &'a str, settings: &'a Settings, name: &str) -> Option<(&'a str, Value<'a>)> {
+            let value = match &settings.iter().find(|(own, _)| own == name)?.1 {
+                Item::Number(number) => Value::Number(*number),
+                Item::Bool(flag) => Value::Bool(*flag),
+                item => item.as_text().map(|text| classify(text).unwrap_or(Value::Text(text)))?,
+            };
+            Some((keys, value))
         }
+        [
+            self.by_key.iter().filter_map(|(key, settings)| value(key, settings, name)).collect(),
+            self.by_glob.iter().filter_map(|(glob, settings)| value(glob, settings, name)).collect(),
+        ]
     }
 }

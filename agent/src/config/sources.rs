@@ -3,23 +3,20 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
 use super::tree;
 use crate::diagnostic::UsageError;
-use crate::sorting;
 use crate::units::Size;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SourceFile {
     pub path: String,
     pub text: String,
 }
 
 /// The main file, then those in its `rules_dir`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Sources {
     pub files: Vec<SourceFile>,
     /// The default name of the gateway. It is in every alert's id, so it must not change under a journal.
@@ -44,7 +41,7 @@ impl Sources {
             paths.retain(|candidate| {
                 is_rule_file(candidate) && candidate.canonicalize().ok() != path.canonicalize().ok()
             });
-            sorting::sort_by(&mut paths, Ord::cmp);
+            paths.sort();
             for path in paths {
                 sources.add(&path)?;
             }

@@ -3,7 +3,7 @@
 use edgecep_core::{Micros, SECOND};
 
 use crate::alert::Notice;
-use crate::station::Station;
+use crate::durable::DurablePipeline;
 use crate::units::MINUTE;
 
 /// Counted from the first message. The first look is soon, for whoever has just started the agent.
@@ -19,12 +19,12 @@ pub struct FieldWatch {
 }
 
 impl FieldWatch {
-    pub fn new(station: &Station) -> FieldWatch {
+    pub fn new(durable: &DurablePipeline) -> FieldWatch {
         FieldWatch {
-            messages_before: station.traffic.messages,
+            messages_before: durable.traffic.messages,
             first_message_at: None,
             looks: 0,
-            quiet_warning_at: Some(station.now() + MINUTE),
+            quiet_warning_at: Some(durable.now() + MINUTE),
         }
     }
 
@@ -32,26 +32,26 @@ impl FieldWatch {
         self.first_message_at.map_or(self.quiet_warning_at, |first| Some(first + LOOKS.get(self.looks)?))
     }
 
-    pub fn attend(&mut self, station: &mut Station) {
-        if station.traffic.messages > self.messages_before {
-            self.first_message_at.get_or_insert(station.now());
+    pub fn attend(&mut self, durable: &mut DurablePipeline) {
+        if durable.traffic.messages > self.messages_before {
+            self.first_message_at.get_or_insert(durable.now());
         }
-        if self.next_due().is_none_or(|due| due > station.now()) {
+        if self.next_due().is_none_or(|due| due > durable.now()) {
             return;
         } else if self.first_message_at.is_none() {
             self.quiet_warning_at = None;
             return log::warn!(
                 "no message has come on {}; `edgecep init` shows what a broker carries",
-                station.state.session.subscribed.join(", ")
+                durable.state.session.subscribed.join(", ")
             );
         }
         self.looks += 1;
-        let fields = station.state.decoder.workspace.survey.findings(station.book());
-        for finding in fields.into_iter().chain(station.state.pipeline.unheard_sensors()) {
+        let fields = durable.state.decoder.workspace.survey.findings(durable.book());
+        for finding in fields.into_iter().chain(durable.state.pipeline.unheard_sensors()) {
             if self.looks < LOOKS.len() {
                 log::warn!("so far, {finding}")
             } else {
-                station.announce(&Notice::new("field-unseen", finding))
+                durable.announce(&Notice::new("field-unseen", finding))
             }
         }
     }

@@ -7,7 +7,7 @@ use log::{Level, Log, Metadata, Record};
 
 use crate::alert::Published;
 use crate::clock;
-use crate::station::Watcher;
+use crate::durable::Watcher;
 use crate::units::{Printable, Rfc3339};
 
 /// A storm of alerts goes to the outbox in full, but to the log only this many in each period.

@@ -1,8 +1,8 @@
 //! The running agent. One thread waits on both brokers, and takes each reading from socket to outbox.
 
+mod coalescer;
 mod field_watch;
 pub mod log;
-mod pacer;
 mod settings;
 mod source;
 mod syncer;
@@ -18,8 +18,8 @@ use edgecep_core::{Micros, SECOND, glob};
 use rustix::event::{PollFd, Timespec};
 use sd_notify::NotifyState;
 
+use self::coalescer::Coalescer;
 use self::field_watch::FieldWatch;
-use self::pacer::Pacer;
 pub use self::settings::state_dir;
 use self::source::Source;
 use self::syncer::Syncer;
@@ -28,18 +28,16 @@ use crate::alert::Notice;
 use crate::clock;
 use crate::compile::Rulebook;
 use crate::diagnostic::UsageError;
+use crate::durable::store::{Directory, JOURNAL_BYTES};
+use crate::durable::{Clocks, DurablePipeline, Router, Watcher};
 use crate::mqtt::Link;
-use crate::station::{Clocks, Post, Station, Watcher};
 use crate::status::control::{self, Answer, Ask};
 use crate::status::{self, LinkStatus, Question, Status};
-use crate::store::{Directory, JOURNAL_BYTES};
 use crate::units::counted;
-use crate::waker::{self, Bell, Request, Waker};
+use crate::waker::{self, Request, WakeUps, Waker};
 
 const LONGEST_SOURCE_PAUSE: Micros = 2 * SECOND;
 const LONGEST_UPSTREAM_PAUSE: Micros = 10 * SECOND;
-/// If the process did not run for this long, readings have queued up as in an outage.
-const STALL: Micros = SECOND;
 /// How long a clean stop waits for upstream to take what is in the outbox.
 const FAREWELL: Micros = SECOND;
 
@@ -48,22 +46,22 @@ pub struct Controls {
     pub stop: Request,
     pub reload: Request,
     waker: Waker,
-    bell: Bell,
+    wake_ups: WakeUps,
 }
 
 impl Controls {
     pub fn new() -> std::io::Result<Controls> {
-        let (waker, bell) = waker::pair()?;
-        Ok(Controls { stop: waker.request(), reload: waker.request(), waker, bell })
+        let (waker, wake_ups) = waker::pair()?;
+        Ok(Controls { stop: waker.request(), reload: waker.request(), waker, wake_ups })
     }
 }
 
 pub struct Daemon {
-    station: Station,
+    durable: DurablePipeline,
     source: Source,
     upstream: Upstream,
     syncer: Syncer,
-    pacer: Pacer,
+    coalescer: Coalescer,
     field_watch: FieldWatch,
     controls: Controls,
     questions: Receiver<Question>,
@@ -73,7 +71,7 @@ pub struct Daemon {
     watchdog: Option<(Micros, Micros)>,
     wall_is_set: bool,
     /// How long to wait without looking at the sockets.
-    nap: Option<Micros>,
+    coalesce_for: Option<Micros>,
 }
 
 fn tell_systemd(states: &[NotifyState<'_>]) {
@@ -109,30 +107,32 @@ impl Daemon {
         log_rules(&book);
         let (source, upstream) = settings::endpoints(&book.config, &state_dir);
         let clocks = read_clocks(false);
-        let station = Station::open(disk, book, (&clock::boot_id(), clocks), Post::new(watcher), JOURNAL_BYTES)?;
+        let durable =
+            DurablePipeline::open(disk, book, (&clock::boot_id(), clocks), Router::new(watcher), JOURNAL_BYTES)
+                .with_context(|| format!("cannot take up the state in {}", state_dir.display()))?;
 
         let control = control::bind(&state_dir)
             .inspect_err(|error| ::log::warn!("`status` and `shelve` cannot reach this agent: {error}"))
             .ok();
         let (ask, questions) = mpsc::channel();
         status::serve(control, web, ask, controls.waker.clone())?;
-        let now = station.now();
+        let now = durable.now();
         let link =
             |name, endpoint, longest_pause| Link::new(name, endpoint, longest_pause, controls.waker.clone(), now);
         Ok(Daemon {
-            source: Source::new(link("source", source, LONGEST_SOURCE_PAUSE), &station),
+            source: Source::new(link("source", source, LONGEST_SOURCE_PAUSE), &durable),
             upstream: Upstream::new(link("upstream", upstream, LONGEST_UPSTREAM_PAUSE)),
             syncer: Syncer::start(controls.waker.clone())?,
-            pacer: Pacer::default(),
-            field_watch: FieldWatch::new(&station),
-            station,
+            coalescer: Coalescer::default(),
+            field_watch: FieldWatch::new(&durable),
+            durable,
             controls,
             questions,
             state_dir,
             started: now,
             watchdog: sd_notify::watchdog_enabled().map(|interval| (interval.as_micros() as Micros / 2, now)),
             wall_is_set: clocks.wall_is_set,
-            nap: None,
+            coalesce_for: None,
         })
     }
 
@@ -149,29 +149,29 @@ impl Daemon {
     }
 
     fn next_due(&mut self) -> Option<Micros> {
-        let station = &self.station;
+        let durable = &self.durable;
         let due = [
-            self.source.next_due(station),
-            self.upstream.next_due(station),
+            self.source.next_due(durable),
+            self.upstream.next_due(durable),
             self.field_watch.next_due(),
             self.watchdog.map(|(_, next)| next),
         ];
-        due.into_iter().chain([self.station.next_duty()]).flatten().min()
+        due.into_iter().chain([self.durable.next_duty()]).flatten().min()
     }
 
-    /// Waits until `until` at most. Returns whether the bell, the source and upstream have something to read.
+    /// Waits until `until` at most. Returns whether it was woken, and whether the source and upstream have something to read.
     fn wait(&mut self, until: Micros) -> [bool; 3] {
-        let left = until.saturating_sub(self.station.time_at(clock::uptime())).clamp(0, 3600 * SECOND);
+        let left = until.saturating_sub(self.durable.time_at(clock::uptime())).clamp(0, 3600 * SECOND);
         let mut timeout = left;
-        if let Some(nap) = self.nap.take() {
-            std::thread::sleep(std::time::Duration::from_micros(nap.min(left) as u64));
+        if let Some(coalesce_for) = self.coalesce_for.take() {
+            std::thread::sleep(std::time::Duration::from_micros(coalesce_for.min(left) as u64));
             timeout = 0;
         }
-        let bell = || self.controls.bell.poll_fd();
+        let wake_ups = || self.controls.wake_ups.poll_fd();
         let [source, upstream] = [&self.source.link, &self.upstream.link]
-            .map(|link| link.peek().map_or_else(bell, |connection| connection.poll_fd()));
-        let mut sockets: [PollFd<'_>; 3] = [bell(), source, upstream];
-        // A signal ends the wait early, and rings the bell too.
+            .map(|link| link.peek().map_or_else(wake_ups, |connection| connection.poll_fd()));
+        let mut sockets: [PollFd<'_>; 3] = [wake_ups(), source, upstream];
+        // A signal ends the wait early, and wakes it too.
         let _ = rustix::event::poll(
             &mut sockets,
             Some(&Timespec { tv_sec: timeout / SECOND, tv_nsec: (timeout % SECOND * 1000) as _ }),
@@ -181,23 +181,21 @@ impl Daemon {
 
     /// Waits for something to do, until `latest` at most, and does it.
     fn turn(&mut self, latest: Micros) {
-        let (before, until) = (self.station.now(), self.next_due().map_or(latest, |due| due.min(latest)));
-        let [has_rung, source_is_ready, upstream_is_ready] = self.wait(until);
+        let (before, until) = (self.durable.now(), self.next_due().map_or(latest, |due| due.min(latest)));
+        let [was_woken, source_is_ready, upstream_is_ready] = self.wait(until);
         let clocks = read_clocks(self.wall_is_set);
         self.wall_is_set = clocks.wall_is_set;
-        self.station.set_time(clocks);
-        let now = self.station.now();
-        if now - until.max(before) > STALL {
-            self.source.doubt(&mut self.station, before);
+        self.durable.set_time(clocks);
+        let now = self.durable.now();
+        self.source.catch_up.woke(&mut self.durable, before, until);
+        if was_woken {
+            self.controls.wake_ups.drain();
+            self.syncer.collect(&mut self.durable, false);
         }
-        if has_rung {
-            self.controls.bell.silence();
-            self.syncer.collect(&mut self.station, false);
-        }
-        let haul = self.source.receive(&mut self.station, source_is_ready);
-        self.upstream.receive(&mut self.station, upstream_is_ready);
-        self.field_watch.attend(&mut self.station);
-        while has_rung && let Ok((ask, reply)) = self.questions.try_recv() {
+        let received = self.source.receive(&mut self.durable, source_is_ready);
+        self.upstream.receive(&mut self.durable, upstream_is_ready);
+        self.field_watch.attend(&mut self.durable);
+        while was_woken && let Ok((ask, reply)) = self.questions.try_recv() {
             // The client may have given up.
             let _ = reply.send(self.answer(ask));
         }
@@ -209,28 +207,28 @@ impl Daemon {
             tell_systemd(&[NotifyState::Watchdog]);
         }
         self.commit_and_send();
-        self.nap = self
-            .pacer
-            .nap_after(haul, now)
-            .filter(|_| self.source.is_listening() && !self.upstream.is_behind(&self.station));
+        self.coalesce_for = self
+            .coalescer
+            .pause_after(received, now)
+            .filter(|_| self.source.catch_up.is_listening() && !self.upstream.is_behind(&self.durable));
     }
 
     fn commit_and_send(&mut self) {
-        self.station.commit();
-        self.syncer.hand_over(&mut self.station);
-        self.upstream.send(&mut self.station);
-        self.source.send(&mut self.station);
+        self.durable.commit();
+        self.syncer.hand_over(&mut self.durable);
+        self.upstream.send(&mut self.durable);
+        self.source.send(&mut self.durable);
     }
 
     fn status(&self) -> Status {
         let of_link = |link: &Link| LinkStatus {
             url: link.endpoint.broker.to_string(),
             connected: link.peek().is_some(),
-            for_seconds: (self.station.now() - link.changed_at) / SECOND,
+            for_seconds: (self.durable.now() - link.changed_at) / SECOND,
             fault: link.fault.clone(),
         };
         Status::of(
-            &self.station,
+            &self.durable,
             self.started,
             of_link(&self.source.link),
             of_link(&self.upstream.link),
@@ -240,26 +238,17 @@ impl Daemon {
 
     fn send_status(&mut self, state: &str) {
         let heartbeat = self.status().heartbeat(state);
-        self.upstream.send_status(&mut self.station, &heartbeat);
+        self.upstream.send_status(&mut self.durable, &heartbeat);
     }
 
     fn answer(&mut self, ask: Ask) -> Answer {
         match ask {
-            Ask::Status { with_sensors: true } => return Ok(self.status().with_sensors(&self.station)),
+            Ask::Status { with_sensors: true } => return Ok(self.status().with_sensors(&self.durable)),
             Ask::Status { with_sensors: false } => {}
             Ask::Shelve { rule, key, length, reason } => {
-                let config = &self.station.book().config;
+                let config = &self.durable.book().config;
                 let key = config.sensors.key_of(&key).to_owned();
-                if length == 0
-                    && !self
-                        .station
-                        .state
-                        .pipeline
-                        .shelves()
-                        .list
-                        .iter()
-                        .any(|shelf| (&shelf.rule, &shelf.key) == (&rule, &key))
-                {
+                if length == 0 && !self.durable.state.pipeline.shelves().has(&rule, &key) {
                     return Err(UsageError::new(format!(
                         "`{rule}` is not shelved for `{key}`; `edgecep status` lists what is"
                     ))
@@ -267,8 +256,8 @@ impl Daemon {
                 } else if length > 0 && !config.rule_names().any(|name| glob::matches(&rule, name)) {
                     return Err(UsageError::unknown("rule", &rule, config.rule_names()).0);
                 }
-                self.station.shelve(rule, key, length, reason);
-                self.station.commit();
+                self.durable.shelve(rule, key, length, reason);
+                self.durable.commit();
             }
         }
         Ok(self.status())
@@ -281,25 +270,25 @@ impl Daemon {
         let reloaded = load().map_err(anyhow::Error::from).and_then(|book| {
             settings::check(&book.config)?;
             if state_dir(&book.config)? != self.state_dir
-                || book.config.status_listen != self.station.book().config.status_listen
+                || book.config.status_listen != self.durable.book().config.status_listen
             {
                 ::log::warn!("a change of `state_dir` or [status] takes effect at the next start");
             }
-            self.station.reload(book)
+            self.durable.reload(book)
         });
         match reloaded {
             Ok(()) => {
-                let book = self.station.book().clone();
+                let book = self.durable.book().clone();
                 log_rules(&book);
                 let (source, upstream) = settings::endpoints(&book.config, &self.state_dir);
-                self.source.reconfigure(&mut self.station, source);
-                self.upstream.link.redirect(self.station.now(), upstream);
-                self.field_watch = FieldWatch::new(&self.station);
+                self.source.reconfigure(&mut self.durable, source);
+                self.upstream.link.redirect(self.durable.now(), upstream);
+                self.field_watch = FieldWatch::new(&self.durable);
             }
             Err(error) => {
                 eprintln!("{error:#}");
                 let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
-                self.station.announce(&Notice::new(
+                self.durable.announce(&Notice::new(
                     "reload-failed",
                     format!("the configuration was not reloaded, and the old rules go on ({cause})"),
                 ));
@@ -311,20 +300,20 @@ impl Daemon {
 
     fn stop(mut self) {
         tell_systemd(&[NotifyState::Stopping]);
-        self.station.wind_up();
+        self.durable.wind_up();
         self.send_status("stopped");
-        self.source.close(&mut self.station);
+        self.source.close(&mut self.durable);
         self.commit_and_send();
-        let deadline = self.station.now() + FAREWELL;
-        while !self.upstream.is_idle(&self.station) && self.station.now() < deadline {
+        let deadline = self.durable.now() + FAREWELL;
+        while !self.upstream.is_idle(&self.durable) && self.durable.now() < deadline {
             self.upstream.heartbeat_at = Micros::MAX;
             self.turn(deadline);
         }
         self.upstream.link.close(Micros::MAX);
-        self.syncer.collect(&mut self.station, true);
-        self.station.wind_up();
+        self.syncer.collect(&mut self.durable, true);
+        self.durable.wind_up();
         self.commit_and_send();
-        self.syncer.collect(&mut self.station, true);
+        self.syncer.collect(&mut self.durable, true);
         ::log::info!("stopped");
     }
 }

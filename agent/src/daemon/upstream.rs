@@ -8,9 +8,9 @@ use std::rc::Rc;
 use edgecep_core::{Micros, SECOND};
 
 use crate::alert::AGENT;
+use crate::durable::DurablePipeline;
+use crate::durable::format::OutboxEntry;
 use crate::mqtt::{self, Connection, Incoming, Link, Verdict};
-use crate::station::Station;
-use crate::store::Letter;
 use crate::units::{HOUR, MINUTE, Size, excerpt};
 
 const MAX_IN_FLIGHT: usize = 256;
@@ -24,7 +24,7 @@ const HANG_UPS: u32 = 5;
 struct Sent {
     number: u64,
     /// Its packet id and content, until the broker has accepted or refused it.
-    open: Option<(u16, Rc<Letter>)>,
+    open: Option<(u16, Rc<OutboxEntry>)>,
 }
 
 pub struct Upstream {
@@ -41,7 +41,7 @@ pub struct Upstream {
     has_answered_ping: bool,
     status_packet: Option<u16>,
     pub heartbeat_at: Micros,
-    confess_at: Micros,
+    report_at: Micros,
     pub delivered: u64,
 }
 
@@ -57,34 +57,34 @@ impl Upstream {
             has_answered_ping: false,
             status_packet: None,
             heartbeat_at: 0,
-            confess_at: 0,
+            report_at: 0,
             delivered: 0,
         }
     }
 
     /// Whether all that was sent has been acknowledged, and there is no more that could be.
-    pub fn is_idle(&self, station: &Station) -> bool {
+    pub fn is_idle(&self, durable: &DurablePipeline) -> bool {
         self.link.peek().is_none()
             || (self.status_packet.is_none()
-                && station.store.outbox.first_waiting() == station.store.outbox.next_number())
+                && durable.store.outbox.first_waiting() == durable.store.outbox.next_number())
     }
 
     /// Whether alerts wait for room in flight, which acknowledgements make.
-    pub fn is_behind(&self, station: &Station) -> bool {
+    pub fn is_behind(&self, durable: &DurablePipeline) -> bool {
         self.link.peek().is_some()
-            && self.next < station.store.outbox.next_number()
+            && self.next < durable.store.outbox.next_number()
             && !self.in_flight.is_empty()
-            && self.paced_until <= station.now()
+            && self.paced_until <= durable.now()
     }
 
     /// Runs `work` on the connection, if there is one, and drops that if it fails.
     fn on_connection(
         &mut self,
-        station: &mut Station,
-        work: impl FnOnce(&mut Upstream, &mut Connection, &mut Station) -> Result<(), String>,
+        durable: &mut DurablePipeline,
+        work: impl FnOnce(&mut Upstream, &mut Connection, &mut DurablePipeline) -> Result<(), String>,
     ) {
         let Some(mut connection) = self.link.borrow() else { return };
-        let result = work(self, &mut connection, station);
+        let result = work(self, &mut connection, durable);
         self.link.give_back(connection);
         let Err(reason) = result else { return };
         let hung_up = reason == mqtt::CLOSED || reason.starts_with(mqtt::ENDED);
@@ -92,27 +92,27 @@ impl Upstream {
             let times = self.suspect.filter(|&(number, _)| number == first.number).map_or(0, |(_, times)| times + 1);
             self.suspect = Some((first.number, times));
             if times >= HANG_UPS {
-                set_aside(station, &first, "the broker hangs up whenever it is sent");
-                station.store.outbox.acknowledge(first.number + 1);
+                set_aside(durable, &first, "the broker hangs up whenever it is sent");
+                durable.store.outbox.acknowledge(first.number + 1);
             }
         }
-        self.link.fail(station.now(), reason);
+        self.link.fail(durable.now(), reason);
     }
 
     /// Takes in acknowledgements, if the socket `is_ready`.
-    pub fn receive(&mut self, station: &mut Station, is_ready: bool) {
-        let now = station.now();
+    pub fn receive(&mut self, durable: &mut DurablePipeline, is_ready: bool) {
+        let now = durable.now();
         if self.link.revive(now) {
             self.in_flight.clear();
             (self.next, self.has_answered_ping, self.status_packet, self.heartbeat_at) = (0, false, None, now);
         }
-        self.on_connection(station, |upstream, connection, station| {
+        self.on_connection(durable, |upstream, connection, durable| {
             if is_ready || connection.has_more {
                 connection.fill(now)?;
             }
             while let Some(packet) = connection.next_packet(now)? {
                 match packet {
-                    Incoming::PubAck(packet_id, verdict) => upstream.settle(station, packet_id, verdict)?,
+                    Incoming::PubAck(packet_id, verdict) => upstream.settle(durable, packet_id, verdict)?,
                     Incoming::Pong => upstream.has_answered_ping = true,
                     _ => {}
                 }
@@ -121,59 +121,59 @@ impl Upstream {
         });
     }
 
-    fn settle(&mut self, station: &mut Station, packet_id: u16, verdict: Verdict) -> Result<(), String> {
+    fn settle(&mut self, durable: &mut DurablePipeline, packet_id: u16, verdict: Verdict) -> Result<(), String> {
         if self.status_packet.take_if(|status| *status == packet_id).is_some() && verdict != Verdict::Accepted {
-            station.state.pipeline.notices().note(("status-refused", 0), || {
+            durable.state.pipeline.notices().note(("status-refused", 0), || {
                 "upstream refuses the status message: allow `status_topic`, or set it to false".into()
             });
         }
-        let Some((_, letter)) =
+        let Some((_, entry)) =
             self.in_flight.iter_mut().find_map(|sent| sent.open.take_if(|(sent, _)| *sent == packet_id))
         else {
             return Ok(());
         };
         match verdict {
             Verdict::Accepted => self.delivered += 1,
-            Verdict::Refused(reason) => set_aside(station, &letter, reason),
+            Verdict::Refused(reason) => set_aside(durable, &entry, reason),
             Verdict::TryLater(reason) => return Err(format!("the broker cannot take an alert now: {reason}")),
         }
-        self.progress_at = station.now();
-        self.release_settled(station);
-        if station.store.outbox.lost() > 0 && self.confess_at <= station.now() {
-            self.confess_at = station.now() + MINUTE;
-            station.confess_losses();
+        self.progress_at = durable.now();
+        self.release_settled(durable);
+        if durable.store.outbox.lost() > 0 && self.report_at <= durable.now() {
+            self.report_at = durable.now() + MINUTE;
+            durable.report_losses();
         }
         Ok(())
     }
 
-    fn release_settled(&mut self, station: &mut Station) {
+    fn release_settled(&mut self, durable: &mut DurablePipeline) {
         while let Some(sent) = self.in_flight.pop_front_if(|sent| sent.open.is_none()) {
-            station.store.outbox.acknowledge(sent.number + 1);
+            durable.store.outbox.acknowledge(sent.number + 1);
         }
     }
 
     /// Publishes the retained status message, unless the last is still on its way.
-    pub fn send_status(&mut self, station: &mut Station, payload: &str) {
-        let settings = &station.book().config.upstream;
-        self.heartbeat_at = station.now() + settings.heartbeat;
+    pub fn send_status(&mut self, durable: &mut DurablePipeline, payload: &str) {
+        let settings = &durable.book().config.upstream;
+        self.heartbeat_at = durable.now() + settings.heartbeat;
         let Some(topic) = settings.status_topic.clone().filter(|_| self.status_packet.is_none()) else { return };
-        self.on_connection(station, |upstream, connection, _| {
+        self.on_connection(durable, |upstream, connection, _| {
             upstream.status_packet = Some(connection.publish(&topic, payload.as_bytes(), true)?);
             Ok(())
         });
     }
 
-    /// Sends what the outbox has. Call it only after the station has committed.
-    pub fn send(&mut self, station: &mut Station) {
-        self.on_connection(station, |upstream, connection, station| {
-            let now = station.now();
+    /// Sends what the outbox has. Call it only after the pipeline has committed.
+    pub fn send(&mut self, durable: &mut DurablePipeline) {
+        self.on_connection(durable, |upstream, connection, durable| {
+            let now = durable.now();
             if !upstream.in_flight.is_empty() && now - upstream.progress_at >= 2 * connection.patience() {
                 return Err("the broker acknowledges no alert".into());
             }
-            while upstream.may_send(connection, station) && upstream.paced_until <= now {
-                upstream.send_next(connection, station)?;
+            while upstream.may_send(connection, durable) && upstream.paced_until <= now {
+                upstream.send_next(connection, durable)?;
             }
-            if upstream.is_probing(station) && !upstream.has_answered_ping {
+            if upstream.is_probing(durable) && !upstream.has_answered_ping {
                 connection.ping(now)?;
             }
             connection.keep_alive(now, upstream.quiet())?;
@@ -186,33 +186,33 @@ impl Upstream {
         if self.in_flight.is_empty() { HOUR } else { SECOND }
     }
 
-    fn is_probing(&self, station: &Station) -> bool {
-        self.suspect.is_some_and(|(number, _)| number >= station.store.outbox.first_waiting())
+    fn is_probing(&self, durable: &DurablePipeline) -> bool {
+        self.suspect.is_some_and(|(number, _)| number >= durable.store.outbox.first_waiting())
     }
 
-    fn may_send(&self, connection: &Connection, station: &Station) -> bool {
+    fn may_send(&self, connection: &Connection, durable: &DurablePipeline) -> bool {
         // One place is kept for the status message.
         let window = MAX_IN_FLIGHT.min(usize::from(connection.terms.receive_maximum).saturating_sub(1)).max(1);
-        let has_room = if self.is_probing(station) {
+        let has_room = if self.is_probing(durable) {
             self.has_answered_ping && self.in_flight.is_empty()
         } else {
             self.in_flight.len() < window
         };
         has_room
             && connection.unsent_bytes() < MAX_UNSENT_BYTES
-            && self.next.max(station.store.outbox.first_waiting()) < station.store.outbox.next_number()
+            && self.next.max(durable.store.outbox.first_waiting()) < durable.store.outbox.next_number()
     }
 
-    fn send_next(&mut self, connection: &mut Connection, station: &mut Station) -> Result<(), String> {
-        let (now, letter) = (station.now(), station.store.outbox.letter_from(self.next));
-        self.next = letter.as_ref().map_or(station.store.outbox.next_number(), |letter| letter.number + 1);
-        let open = match letter {
-            Some(letter)
-                if letter.topic.len() + letter.payload.len() + PACKET_OVERHEAD > connection.terms.max_packet_bytes =>
+    fn send_next(&mut self, connection: &mut Connection, durable: &mut DurablePipeline) -> Result<(), String> {
+        let (now, entry) = (durable.now(), durable.store.outbox.entry_from(self.next));
+        self.next = entry.as_ref().map_or(durable.store.outbox.next_number(), |entry| entry.number + 1);
+        let open = match entry {
+            Some(entry)
+                if entry.topic.len() + entry.payload.len() + PACKET_OVERHEAD > connection.terms.max_packet_bytes =>
             {
                 set_aside(
-                    station,
-                    &letter,
+                    durable,
+                    &entry,
                     &format!(
                         "it is larger than the broker's limit of {}",
                         Size(connection.terms.max_packet_bytes as u64)
@@ -220,40 +220,40 @@ impl Upstream {
                 );
                 None
             }
-            Some(letter) => {
+            Some(entry) => {
                 self.progress_at = if self.in_flight.is_empty() { now } else { self.progress_at };
                 // A little catching up makes good the time that a wake-up comes late.
-                let rate = station.book().config.upstream.max_rate;
+                let rate = durable.book().config.upstream.max_rate;
                 self.paced_until =
                     rate.map_or(0, |rate| self.paced_until.max(now - SECOND / 200) + SECOND / Micros::from(rate) + 1);
-                Some((connection.publish(&letter.topic, letter.payload.as_bytes(), false)?, letter))
+                Some((connection.publish(&entry.topic, entry.payload.as_bytes(), false)?, entry))
             }
             None => None,
         };
         self.in_flight.push_back(Sent { number: self.next - 1, open });
-        self.release_settled(station);
+        self.release_settled(durable);
         Ok(())
     }
 
     /// When there is next something to do, if nothing comes.
-    pub fn next_due(&self, station: &Station) -> Option<Micros> {
+    pub fn next_due(&self, durable: &DurablePipeline) -> Option<Micros> {
         let Some(connection) = self.link.peek() else { return self.link.next_try() };
         let check = connection.next_check(self.quiet());
-        let sending = self.may_send(connection, station).then_some(self.paced_until);
+        let sending = self.may_send(connection, durable).then_some(self.paced_until);
         [Some(check), Some(self.heartbeat_at), sending, connection.has_more.then_some(0)].into_iter().flatten().min()
     }
 }
 
-fn set_aside(station: &mut Station, letter: &Letter, reason: &str) {
+fn set_aside(durable: &mut DurablePipeline, entry: &OutboxEntry, reason: &str) {
     // Telling of a refused notice would only make another.
-    if letter.payload.contains(&format!(r#""rule":"{AGENT}","kind":"notice""#)) {
+    if entry.payload.contains(&format!(r#""rule":"{AGENT}","kind":"notice""#)) {
         return;
     }
-    let kept = station.store.set_aside(station.now(), letter).map_or_else(
+    let kept = durable.store.set_aside(durable.now(), entry).map_or_else(
         |error| format!("and could not be kept ({error})"),
         |file| format!("and is kept in {file} in the state directory"),
     );
-    station.state.pipeline.notices().note(("alert-refused", 0), || {
-        format!("an alert on `{}` was refused by upstream ({reason}), {kept}", excerpt(&letter.topic))
+    durable.state.pipeline.notices().note(("alert-refused", 0), || {
+        format!("an alert on `{}` was refused by upstream ({reason}), {kept}", excerpt(&entry.topic))
     });
 }

@@ -4,10 +4,9 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::ops::Range;
 
 use edgecep_core::{FieldId, InputId, PackedValues, Timestamp, Value};
-use serde::{Deserialize, Serialize};
 
-/// A reading, as the pipeline and the journal take it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// A reading, as the pipeline takes it.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Decoded<'a> {
     pub input: InputId,
     pub key: &'a str,
@@ -15,6 +14,9 @@ pub struct Decoded<'a> {
     pub retained: bool,
     /// A hash of its input's `unique` field.
     pub unique: Option<NonZeroU64>,
+    /// These are of its message: see [`Reading`](edgecep_core::Reading).
+    pub lossy: bool,
+    pub digest: u32,
     pub values: PackedValues<'a>,
 }
 
@@ -63,7 +65,7 @@ pub struct Extent {
     pub values: usize,
 }
 
-#[inline(always)]
+#[inline]
 pub fn pack(packed: &mut Vec<u8>, field: FieldId, value: Value<'_>) {
     match PackedValues::shortcut(field, value) {
         Some(bytes) => packed.extend_from_slice(&bytes),
@@ -112,6 +114,8 @@ impl Batch {
             stamp: item.stamp,
             retained: item.retained,
             unique: item.unique,
+            lossy: false,
+            digest: 0,
             values: PackedValues(&self.values[item.values.range()]),
         })
     }

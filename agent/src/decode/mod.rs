@@ -37,6 +37,13 @@ pub struct Message<'a> {
     pub retained: bool,
 }
 
+impl Message<'_> {
+    pub fn hash(&self) -> u64 {
+        use xxhash_rust::xxh64::xxh64;
+        xxh64(self.payload, xxh64(self.topic.as_bytes(), 0))
+    }
+}
+
 /// What is wrong with a message.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Problem {
@@ -84,6 +91,8 @@ pub struct Outcome {
     /// Some input's topic fits it.
     pub is_wanted: bool,
     pub readings: usize,
+    /// By which the engine knows a repeat, where that matters: if it is retained or has a stamp. Otherwise 0.
+    pub digest: u32,
     pub problem: Option<Problem>,
 }
 
@@ -154,7 +163,13 @@ impl Decoder {
         if let Some(index) = self.catch_all.filter(|_| !outcome.is_wanted) {
             (outcome.is_wanted, outcome.problem) = (true, self.decode_through(index, message, arrival, batch));
         }
-        Outcome { readings: batch.items.len() - before, ..outcome }
+        let readings = &batch.items[before..];
+        let needs_digest = readings.iter().any(|item| item.retained || item.stamp.is_some());
+        Outcome {
+            readings: readings.len(),
+            digest: if needs_digest { message.hash() as u32 | 1 } else { 0 },
+            ..outcome
+        }
     }
 
     fn decode_through(

@@ -94,15 +94,25 @@ impl Plan {
         let path_of =
             |name| input.fields.iter().find(|short| short.name == name).map_or(name, |short| short.path.as_str());
         key.iter().enumerate().for_each(|(part, name)| plan.add(path_of(name), Target::KeyPart(part)));
-        input.time.iter().for_each(|name| plan.add(path_of(name), Target::Time));
-        input.unique.iter().for_each(|name| plan.add(path_of(name), Target::Unique));
+        if let Some(name) = &input.time {
+            plan.add(path_of(name), Target::Time);
+        }
+        if let Some(name) = &input.unique {
+            plan.add(path_of(name), Target::Unique);
+        }
         if let Some(tags) = &input.tags {
             plan.add(&tags.name, Target::TagName);
             plan.add(&tags.value, Target::TagValue);
-            tags.quality.iter().for_each(|name| plan.add(name, Target::TagQuality));
+            if let Some(name) = &tags.quality {
+                plan.add(name, Target::TagQuality);
+            }
         }
-        input.records.iter().for_each(|name| plan.entry(name).holds_records = true);
-        input.root.iter().for_each(|name| plan.entry(name).leads_on = true);
+        if let Some(name) = &input.records {
+            plan.entry(name).holds_records = true;
+        }
+        if let Some(name) = &input.root {
+            plan.entry(name).leads_on = true;
+        }
         // The topic's word counts, whatever the payload calls by the same name.
         plan.placeholders = placeholders
             .iter()

@@ -6,7 +6,6 @@ use std::fmt::Write;
 use bytes::{Bytes, BytesMut};
 use edgecep_core::Timestamp;
 use prost::Message as _;
-use serde::{Deserialize, Serialize};
 
 use super::{Collector, Message, Raw};
 
@@ -55,11 +54,11 @@ struct Metric {
 }
 
 /// What a birth message said. Data messages mean nothing without it, so it is stored.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Birth {
-    device: String,
-    names: BTreeMap<u64, String>,
-    datatypes: BTreeMap<String, u32>,
+    pub device: String,
+    pub names: BTreeMap<u64, String>,
+    pub datatypes: BTreeMap<String, u32>,
 }
 
 #[derive(Debug, Default)]

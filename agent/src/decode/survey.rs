@@ -71,10 +71,7 @@ impl FieldSurvey {
         let unseen =
             book.compiled.fields_from(FieldOrigin::Payload).filter(|&(field, _)| self.awaited[usize::from(field)]);
         let finding = |(field, name): (FieldId, &str)| {
-            let naming = program
-                .rules
-                .iter()
-                .filter(|rule| rule.fields.of(program.rule_fields).iter().any(|used| used.field == field));
+            let naming = program.rules.iter().filter(|rule| book.columns_of(rule).any(|column| column.field == field));
             let rules = quoted_list(naming.take(5).map(|rule| program.str(rule.name)));
             let short = book.config.inputs.iter().flat_map(|input| &input.fields).find(|short| short.name == name);
             let path = short.map_or(name, |short| &short.path);

@@ -25,7 +25,7 @@ const PERHAPS_NO_VALUE: [&str; 4] = ["none", "unknown", "n/a", "-"];
 
 impl<'a> Raw<'a> {
     /// `as_text` says that a rule compares the field with words.
-    #[inline(always)]
+    #[inline]
     pub fn value(self, as_text: bool) -> Option<Value<'a>> {
         match self {
             Raw::Text(text) => match classify(text)? {
@@ -54,7 +54,6 @@ impl<'a> Raw<'a> {
 }
 
 impl Cleaning {
-    #[inline(never)]
     pub fn apply<'a>(&self, value: Value<'a>) -> Option<Value<'a>> {
         if value.text().is_some_and(|text| self.ignored_words.iter().any(|word| word.eq_ignore_ascii_case(text.trim())))
         {

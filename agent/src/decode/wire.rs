@@ -11,7 +11,9 @@ pub fn read(payload: &[u8], collector: &mut impl Collector) -> Result<(), String
         return Err("invalid postcard: bytes follow the reading".into());
     }
     collector.own_key(reading.key);
-    reading.stamp.iter().for_each(|&stamp| collector.stamp(stamp));
+    if let Some(stamp) = reading.stamp {
+        collector.stamp(stamp);
+    }
     for (name, value) in reading.fields {
         collector.field(
             name,

@@ -5,7 +5,7 @@ use rumqttc::mqttbytes::{self as v4_bytes, v4};
 use rumqttc::v5::mqttbytes::{self as v5_bytes, v5};
 
 use crate::config::broker::Protocol;
-use crate::store::RECEIVE_MAXIMUM;
+use crate::durable::store::RECEIVE_MAXIMUM;
 
 /// How long a broker is asked to keep the source's session and queue: 30 days.
 const SESSION_SECONDS: u32 = 30 * 86_400;

@@ -10,6 +10,7 @@ use edgecep_core::{Micros, SECOND};
 use rustix::event::{PollFd, PollFlags};
 use rustls::ClientConnection;
 
+use super::catch_up::Liveness;
 use super::codec::{Codec, Hello, Incoming, Outgoing, Terms};
 use super::tls;
 use crate::config::broker::{Broker, Protocol};
@@ -31,11 +32,11 @@ pub struct Connection {
     last_packet_id: u16,
     /// There may be more to read, whatever the socket shows.
     pub has_more: bool,
-    pub heard_at: Micros,
+    heard_at: Micros,
     sent_at: Micros,
     /// When the ping that awaits its answer was sent.
-    pub pinged_at: Option<Micros>,
-    pub round_trip: Micros,
+    pinged_at: Option<Micros>,
+    round_trip: Micros,
 }
 
 fn describe(error: io::Error) -> String {
@@ -132,6 +133,10 @@ impl Connection {
         (connection.keep_alive, connection.has_more) = (granted.unwrap_or(Micros::MAX).min(broker.keep_alive), true);
         connection.socket.set_nonblocking(true).map_err(describe)?;
         Ok(Some(connection))
+    }
+
+    pub fn liveness(&self) -> Liveness {
+        Liveness { heard_at: self.heard_at, pinged_at: self.pinged_at, round_trip: self.round_trip }
     }
 
     /// Starts its clocks.

@@ -5,7 +5,6 @@ use std::path::Path;
 
 use super::codec::Hello;
 use crate::config::broker::{Broker, Secret};
-use crate::sorting;
 
 /// What differs between two boards that run clones of one card.
 fn hardware_id() -> String {
@@ -14,7 +13,7 @@ fn hardware_id() -> String {
     };
     let first_built_in_address = || {
         let mut interfaces: Vec<_> = fs::read_dir("/sys/class/net").ok()?.flatten().map(|entry| entry.path()).collect();
-        sorting::sort_by(&mut interfaces, Ord::cmp);
+        interfaces.sort();
         // Type 0 is an address from the maker, rather than a random one.
         interfaces.retain(|path| {
             path.join("device").exists()

@@ -2,8 +2,9 @@
 //!
 //! rumqttc's event loop is not used. It flushes each acknowledgement by itself, where the agent sends
 //! one batch after one write to its journal. And it can only buffer a large message whole or drop the
-//! connection, where the agent must skip it and stay within 6 MiB.
+//! connection, where the agent must skip it and stay small.
 
+pub mod catch_up;
 mod codec;
 mod connection;
 pub mod filters;

@@ -1,26 +1,23 @@
 //! Readings and time in, alerts out. It has no I/O and no clock, and `run`, `replay`, `test` and
 //! `explain` all use it, so they cannot disagree.
 
-mod counts;
+mod alert_sink;
 mod recent;
-mod relay;
 mod saved;
 mod shelves;
-mod site;
 mod unheard;
 
 use std::sync::Arc;
 
 use anyhow::Context;
-use edgecep_core::{Engine, HORIZON, Loss, Micros, Reading, Rejudge, SECOND, Timestamp, Trace, is_believable};
+use edgecep_core::{Engine, Loss, Micros, Reading, Timestamp, Trace};
 use embassy_time::Instant;
 use memmap2::MmapMut;
 use self_cell::MutBorrow;
-use serde::{Deserialize, Serialize};
 
-use self::recent::Recent;
-pub use self::relay::RuleCounts;
-use self::relay::{Periphery, Relay};
+pub use self::alert_sink::RuleCounts;
+use self::alert_sink::{AlertSink, State};
+pub use self::recent::Recent;
 pub use self::shelves::{Shelf, Shelves};
 use crate::alert::{Notice, Notices, Published};
 use crate::compile::Rulebook;
@@ -29,25 +26,6 @@ use crate::decode::Decoded;
 
 /// How many values of inputs' `unique` fields are remembered.
 const UNIQUE_VALUES: usize = 16_384;
-
-/// Everything that can decide an alert. The journal stores these, so their order and fields are a format.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Entry<'a> {
-    Reading(#[serde(borrow)] Decoded<'a>),
-    /// Only time passes.
-    Advance,
-    WallClock {
-        time: Timestamp,
-        is_set: bool,
-    },
-    /// The pipeline is new, and its wall clock has been set.
-    Begin,
-    SourceLost {
-        since: Micros,
-    },
-    SourceRestored,
-    Shelve(Shelf),
-}
 
 /// Where a pipeline's results go.
 pub trait Output {
@@ -59,11 +37,10 @@ pub trait Output {
 }
 
 /// What a pipeline must remember besides its engine's state.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Memory {
-    shelves: Shelves,
-    unique: Recent<UNIQUE_VALUES>,
-    clock_is_set: bool,
+    pub shelves: Shelves,
+    pub unique: Recent<UNIQUE_VALUES>,
 }
 
 self_cell::self_cell!(
@@ -89,11 +66,7 @@ impl Matcher {
 
 pub struct Pipeline {
     matcher: Matcher,
-    periphery: Periphery,
-    /// When a calendar next changes.
-    next_edge: Option<Micros>,
-    /// Rules depend on what the agent tells the engine, so time must pass one event at a time.
-    goes_stepwise: bool,
+    state: State,
 }
 
 fn instant(time: Micros) -> Instant {
@@ -102,12 +75,8 @@ fn instant(time: Micros) -> Instant {
 
 impl Pipeline {
     pub fn new(book: Arc<Rulebook>) -> anyhow::Result<Pipeline> {
-        let periphery =
-            Periphery { rule_counts: vec![RuleCounts::default(); book.config.rules.len()], ..Periphery::default() };
-        let mut pipeline =
-            Pipeline { matcher: Matcher::build(book)?, periphery, next_edge: None, goes_stepwise: false };
-        pipeline.choose_pace();
-        Ok(pipeline)
+        let state = State { rule_counts: vec![RuleCounts::default(); book.config.rules.len()], ..State::default() };
+        Ok(Pipeline { matcher: Matcher::build(book)?, state })
     }
 
     #[inline]
@@ -133,31 +102,35 @@ impl Pipeline {
 
     #[inline]
     pub fn notices(&mut self) -> &mut Notices {
-        &mut self.periphery.notices
+        &mut self.state.notices
     }
 
     pub fn troubles(&self) -> std::collections::BTreeMap<&'static str, u64> {
-        self.periphery.notices.totals()
+        self.state.notices.totals()
     }
 
     pub fn shelves(&self) -> &Shelves {
-        &self.periphery.memory.shelves
+        &self.state.memory.shelves
     }
 
     pub fn clock_is_set(&self) -> bool {
-        self.periphery.memory.clock_is_set
+        self.engine().wall_clock_is_set()
     }
 
     pub fn rule_counts(&self) -> impl Iterator<Item = RuleCounts> {
-        let counts = self.periphery.rule_counts.iter().zip(self.engine().rule_usage());
-        counts.map(|(counts, usage)| RuleCounts { seen: counts.seen + usage.seen, ..*counts })
+        let counts = self.state.rule_counts.iter().zip(self.engine().rule_usage());
+        counts.map(|(counts, usage)| RuleCounts {
+            seen: counts.seen + usage.seen,
+            late: counts.late + usage.late,
+            ..*counts
+        })
     }
 
     /// Starts all counts again, after a replay of what was counted before.
     pub fn forget_counts(&mut self) {
-        self.periphery.notices = Notices::default();
-        self.periphery.rule_counts.fill(RuleCounts::default());
-        self.matcher.with_dependent_mut(|_, engine| engine.reset_seen());
+        self.state.notices = Notices::default();
+        self.state.rule_counts.fill(RuleCounts::default());
+        self.matcher.with_dependent_mut(|_, engine| engine.reset_counts());
     }
 
     /// The raised alarms that are published, as rule and key.
@@ -177,135 +150,104 @@ impl Pipeline {
     fn with_engine<T>(
         &mut self,
         output: &mut dyn Output,
-        work: impl FnOnce(&mut Engine<'_>, &mut Relay<'_>) -> T,
+        work: impl FnOnce(&mut Engine<'_>, &mut AlertSink<'_>) -> T,
     ) -> T {
         self.matcher.with_dependent_mut(|(book, _), engine| {
-            work(engine, &mut Relay { book, periphery: &mut self.periphery, output })
+            work(engine, &mut AlertSink { book, state: &mut self.state, output })
         })
-    }
-
-    fn choose_pace(&mut self) {
-        let compiled = &self.book().compiled;
-        self.goes_stepwise =
-            !(compiled.counters.is_empty() && compiled.calendars.is_empty() && self.shelves().list.is_empty());
     }
 
     /// When time alone next changes something.
     pub fn next_deadline(&self) -> Option<Micros> {
-        let engine = self.engine().next_deadline().map(|deadline| deadline.as_micros() as Micros);
-        [engine, self.next_edge, self.shelves().next_end()].into_iter().flatten().min()
+        let (engine, shelf) = (self.engine(), self.shelves().next_end());
+        let deadlines = [engine.next_deadline(), shelf.map(|end| engine.instant_of(end))];
+        deadlines.into_iter().flatten().min().map(|deadline| deadline.as_micros() as Micros)
     }
 
     /// Lets time pass until `now`, then takes in a reading.
     #[inline]
     pub fn read(&mut self, now: Micros, reading: Decoded<'_>, output: &mut dyn Output) {
-        let Decoded { input, key, stamp, retained, unique, values } = reading;
-        if unique.is_some_and(|hash| !self.periphery.memory.unique.insert(hash.get())) {
+        let Decoded { input, key, stamp, retained, unique, lossy, digest, values } = reading;
+        if unique.is_some_and(|hash| !self.state.memory.unique.insert(hash.get())) {
             return self.advance(now, output);
         }
-        let mut own_hour = None;
-        if self.goes_stepwise {
-            self.advance(now, output);
-            // A reading of a backlog is judged by the hour of its stamp.
-            own_hour = stamp
-                .filter(|&stamp| !self.engine().is_listening() && !retained && is_believable(stamp, self.wall_at(now)));
-            own_hour.into_iter().for_each(|stamp| self.share_calendars(stamp, Rejudge::Never, output));
-        }
-        self.with_engine(output, |engine, relay| {
-            engine.handle(instant(now), Reading { input, key, stamp, retained, values }, relay)
-        });
-        if own_hour.is_some() {
-            self.share_calendars(self.wall_at(now), Rejudge::Never, output);
-        }
-        if self.periphery.alarm_counts.has_changes() {
-            self.pass_on_counts(output);
-        }
+        let reading = Reading { input, key, stamp, retained, lossy, digest, values };
+        self.with_engine(output, |engine, sink| engine.handle(instant(now), reading, sink));
     }
 
-    pub fn apply(&mut self, now: Micros, entry: &Entry<'_>, output: &mut dyn Output) {
-        match entry {
-            Entry::Reading(reading) => return self.read(now, *reading, output),
-            Entry::Advance => {}
-            Entry::WallClock { time, is_set } => {
-                self.periphery.memory.clock_is_set = *is_set;
-                self.with_engine(output, |engine, _| engine.set_wall_clock(instant(now), *time));
-                self.doubt_calendars();
-                // Deadlines are not this entry's business: the source may have fallen silent.
-                return;
-            }
-            Entry::Begin => {
-                self.advance(now, output);
-                self.prime(output);
-            }
-            Entry::SourceLost { since } => {
-                self.with_engine(output, |engine, _| engine.source_lost(instant(*since), instant(now)))
-            }
-            Entry::SourceRestored => {
-                self.advance(now, output);
-                self.with_engine(output, |engine, relay| engine.source_restored(instant(now), relay));
-                self.update_calendars(Rejudge::Always, output);
-                self.pass_on_counts(output);
-            }
-            Entry::Shelve(shelf) => {
-                let wall = self.wall_at(now);
-                self.periphery
-                    .memory
-                    .shelves
-                    .put(shelf.clone(), now, wall)
-                    .iter()
-                    .for_each(|notice| self.announce(now, notice, output));
-                self.choose_pace();
-                return self.end_shelves(now, output);
-            }
+    pub fn advance(&mut self, now: Micros, output: &mut dyn Output) {
+        self.end_shelves(now, output);
+        self.with_engine(output, |engine, sink| engine.advance(instant(now), sink));
+    }
+
+    /// It lets no time pass: the source may have fallen silent.
+    pub fn set_wall_clock(&mut self, now: Micros, wall: Timestamp, is_set: bool) {
+        self.matcher.with_dependent_mut(|_, engine| match is_set {
+            true => engine.set_wall_clock(instant(now), wall),
+            false => engine.guess_wall_clock(instant(now), wall),
+        });
+    }
+
+    pub fn source_lost(&mut self, since: Micros, now: Micros) {
+        self.matcher.with_dependent_mut(|_, engine| engine.source_lost(instant(since), instant(now)));
+    }
+
+    pub fn backlog_lost(&mut self) {
+        self.matcher.with_dependent_mut(|_, engine| engine.backlog_lost());
+    }
+
+    pub fn source_restored(&mut self, now: Micros, output: &mut dyn Output) {
+        self.with_engine(output, |engine, sink| engine.source_restored(instant(now), sink));
+    }
+
+    /// Shelves the alarms of some rules and keys for `length`, or with 0 ends that.
+    pub fn shelve(
+        &mut self,
+        now: Micros,
+        (rule, key): (String, String),
+        length: Micros,
+        reason: String,
+        output: &mut dyn Output,
+    ) {
+        let shelf =
+            Shelf { rule, key, until: self.engine().site_time(instant(now + length)), reason, has_ended: false };
+        if length > 0 {
+            self.announce(now, &shelf.beginning(length, self.wall_at(now + length)), output);
         }
+        self.state.memory.shelves.put(shelf);
+        self.matcher.with_dependent_mut(|_, engine| engine.review_shelves(instant(now)));
         self.advance(now, output);
     }
 
-    fn advance(&mut self, now: Micros, output: &mut dyn Output) {
-        // The engine's clock stops at the horizon, so a deadline beyond it would stay due for ever.
-        while self.goes_stepwise
-            && let Some(due) = self.next_deadline().filter(|&due| due <= now.min(HORIZON - SECOND))
-        {
-            self.with_engine(output, |engine, relay| engine.advance(instant(due), relay));
-            if self.next_edge.is_some_and(|edge| edge <= due) {
-                self.update_calendars(Rejudge::IfChanged, output);
-            }
-            self.pass_on_counts(output);
-            self.end_shelves(due, output);
-        }
-        self.with_engine(output, |engine, relay| engine.advance(instant(now), relay));
-    }
-
+    #[inline]
     fn end_shelves(&mut self, now: Micros, output: &mut dyn Output) {
-        if self.shelves().next_end().is_none_or(|end| end > now) {
+        if self.shelves().list.is_empty() {
             return;
         }
-        let (notices, alarms) = self.periphery.memory.shelves.end(now);
-        notices.iter().for_each(|notice| self.announce(now, notice, output));
-        for (rule, key) in alarms {
-            let Ok(rule) = self.book().find_rule(&rule) else { continue };
-            self.with_engine(output, |engine, relay| engine.resend(rule, &key, relay));
+        let longest_delay = self.book().config.inputs.iter().map(|input| input.lateness).max().unwrap_or(0);
+        let (present, settled) = (self.engine().site_time(instant(now)), self.engine().watermark().0 - longest_delay);
+        for notice in self.state.memory.shelves.end(present, edgecep_core::SiteTime(settled)) {
+            self.announce(now, &notice, output);
         }
-        self.choose_pace();
     }
 
     /// Sends a notice at once.
     pub fn announce(&mut self, now: Micros, notice: &Notice, output: &mut dyn Output) {
         let (book, time) = (self.book().clone(), self.wall_at(now));
-        output.publish(&book, &self.periphery.renderer.notice(&book.config.gateway, notice, time, now as u64));
+        output.publish(&book, &self.state.renderer.notice(&book.config.gateway, notice, time, now as u64));
     }
 
     /// Sends the notices of troubles whose turn has come.
     #[inline]
     pub fn send_notices(&mut self, now: Micros, output: &mut dyn Output) {
-        if self.periphery.notices.next_due().is_some_and(|due| due <= now) {
-            self.periphery.notices.take_due(now).iter().for_each(|notice| self.announce(now, notice, output));
+        if self.state.notices.next_due().is_some_and(|due| due <= now) {
+            self.state.notices.take_due(now).iter().for_each(|notice| self.announce(now, notice, output));
         }
     }
 
     /// Sends the notices of all troubles not yet told of.
     pub fn flush_notices(&mut self, now: Micros, output: &mut dyn Output) {
-        self.periphery.notices.take_due(Micros::MAX).iter().for_each(|notice| self.announce(now, notice, output));
+        self.state.notices.take_due(Micros::MAX).iter().for_each(|notice| self.announce(now, notice, output));
     }
 
     /// Ends a recording. With `drain`, pending deadlines of patterns run out.
@@ -313,10 +255,9 @@ impl Pipeline {
         let end = self.now();
         // A silence that has lasted exactly its time is due just after it.
         self.advance(end + 1, output);
-        self.with_engine(output, |engine, relay| engine.finish(relay));
-        self.pass_on_counts(output);
+        self.with_engine(output, |engine, sink| engine.finish(sink));
         if drain {
-            self.with_engine(output, |engine, relay| engine.drain(relay));
+            self.with_engine(output, |engine, sink| engine.drain(sink));
         }
         self.flush_notices(end, output);
     }

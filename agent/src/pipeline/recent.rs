@@ -2,10 +2,7 @@
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(from = "VecDeque<u64>", into = "VecDeque<u64>")]
+#[derive(Clone, Debug, Default)]
 pub struct Recent<const CAPACITY: usize> {
     order: VecDeque<u64>,
     members: foldhash::HashSet<u64>,
@@ -23,16 +20,9 @@ impl<const CAPACITY: usize> Recent<CAPACITY> {
         self.order.push_back(hash);
         self.members.insert(hash)
     }
-}
 
-impl<const CAPACITY: usize> From<VecDeque<u64>> for Recent<CAPACITY> {
-    fn from(order: VecDeque<u64>) -> Self {
-        Recent { members: order.iter().copied().collect(), order }
-    }
-}
-
-impl<const CAPACITY: usize> From<Recent<CAPACITY>> for VecDeque<u64> {
-    fn from(recent: Recent<CAPACITY>) -> Self {
-        recent.order
+    /// The oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = u64> {
+        self.order.iter().copied()
     }
 }

@@ -1,92 +1,72 @@
-//! Alarms that an operator has put aside for a time.
+//! Alarms that an operator has put aside for a time. The engine asks here, by the time of each alert.
 
-use std::collections::BTreeSet;
-
-use edgecep_core::{Alert, Cause, Kind, Micros, Timestamp, glob};
-use serde::{Deserialize, Serialize};
+use edgecep_core::{Micros, SiteTime, Timestamp, glob};
 
 use crate::alert::Notice;
 use crate::units::{Length, Rfc3339};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Shelf {
     /// Globs.
     pub rule: String,
     pub key: String,
-    /// By the engine's monotonic clock.
-    pub until: Micros,
+    pub until: SiteTime,
     pub reason: String,
+    /// Its end has been announced. It is kept until all readings from before then have been judged.
+    pub has_ended: bool,
 }
 
 impl Shelf {
-    fn covers(&self, rule: &str, key: &str) -> bool {
-        glob::matches(&self.rule, rule) && glob::matches(&self.key, key)
-    }
-
     fn notice(&self, code: &'static str, message: String) -> Notice {
         Notice::new(code, message)
             .severity("info")
             .with("shelved_rule", self.rule.as_str())
             .with("sensor", self.key.as_str())
     }
+
+    pub fn beginning(&self, length: Micros, until: Timestamp) -> Notice {
+        let reason = if self.reason.is_empty() { String::new() } else { format!(": {}", self.reason) };
+        let message = format!("`{}` is shelved for `{}` for {}{reason}", self.rule, self.key, Length(length));
+        self.notice("shelved", message).with("until", Rfc3339(until).to_string())
+    }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Shelves {
     pub list: Vec<Shelf>,
-    /// Alarms that were raised while shelved, so that upstream does not know of them.
-    withheld: BTreeSet<(String, String)>,
 }
 
 impl Shelves {
-    /// Adds a shelf, in place of any for the same rule and key. One that has already ended only ends that other.
-    pub fn put(&mut self, shelf: Shelf, now: Micros, wall: Timestamp) -> Option<Notice> {
+    /// Adds a shelf, in place of any for the same rule and key.
+    pub fn put(&mut self, shelf: Shelf) {
         self.list.retain(|other| (&other.rule, &other.key) != (&shelf.rule, &shelf.key));
-        let length = shelf.until - now;
-        let reason = if shelf.reason.is_empty() { String::new() } else { format!(": {}", shelf.reason) };
-        let notice = shelf.notice(
-            "shelved",
-            format!("`{}` is shelved for `{}` for {}{reason}", shelf.rule, shelf.key, Length(length)),
-        );
         self.list.push(shelf);
-        (length > 0).then(|| notice.with("until", Rfc3339(Timestamp(wall.0 + length)).to_string()))
     }
 
-    pub fn next_end(&self) -> Option<Micros> {
-        self.list.iter().map(|shelf| shelf.until).min()
+    pub fn has(&self, rule: &str, key: &str) -> bool {
+        self.list.iter().any(|shelf| !shelf.has_ended && shelf.rule == rule && shelf.key == key)
     }
 
-    pub fn covers(&self, rule: &str, key: &str) -> bool {
-        self.list.iter().any(|shelf| shelf.covers(rule, key))
+    pub fn next_end(&self) -> Option<SiteTime> {
+        self.list.iter().filter(|shelf| !shelf.has_ended).map(|shelf| shelf.until).min()
     }
 
-    /// Ends the shelves whose time is up. Returns their notices, and the alarms that must now be sent.
-    pub fn end(&mut self, now: Micros) -> (Vec<Notice>, Vec<(String, String)>) {
-        let ended = self.list.extract_if(.., |shelf| shelf.until <= now);
-        let notices = ended
-            .map(|shelf| {
-                shelf.notice("unshelved", format!("`{}` is no longer shelved for `{}`", shelf.rule, shelf.key))
-            })
-            .collect();
-        let list = &self.list;
-        (
-            notices,
-            self.withheld.extract_if(.., |(rule, key)| !list.iter().any(|shelf| shelf.covers(rule, key))).collect(),
-        )
-    }
-
-    /// Whether an alert may go out. A `cleared` does if its `raised` did, so that no alarm is stranded.
+    /// The end of the last shelf that an alarm is on, or has been.
     #[inline]
-    pub fn lets_out(&mut self, rule: &str, alert: &Alert<'_>) -> bool {
-        if self.list.is_empty() || !self.covers(rule, alert.key) {
-            return true;
-        }
-        let alarm = (rule.to_owned(), alert.key.to_owned());
-        match alert.kind {
-            Kind::Cleared => return !self.withheld.remove(&alarm),
-            Kind::Raised if alert.cause != Cause::Reminder => _ = self.withheld.insert(alarm),
-            _ => {}
-        }
-        false
+    pub fn until(&self, rule: &str, key: &str) -> Option<SiteTime> {
+        let covering =
+            self.list.iter().filter(|shelf| glob::matches(&shelf.rule, rule) && glob::matches(&shelf.key, key));
+        covering.map(|shelf| shelf.until).max()
+    }
+
+    /// Returns the notices of the shelves whose time is up. All rules have judged what came before `settled`.
+    pub fn end(&mut self, present: SiteTime, settled: SiteTime) -> Vec<Notice> {
+        self.list.retain(|shelf| !shelf.has_ended || shelf.until > settled);
+        let ending = self.list.iter_mut().filter(|shelf| !shelf.has_ended && shelf.until <= present);
+        let end = |shelf: &mut Shelf| {
+            shelf.has_ended = true;
+            shelf.notice("unshelved", format!("`{}` is no longer shelved for `{}`", shelf.rule, shelf.key))
+        };
+        ending.map(end).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use edgecep_core::program::Role;
+use edgecep_core::program::Origin;
 
 use super::Pipeline;
 use crate::diagnostic::nearest;
@@ -13,17 +13,14 @@ impl Pipeline {
     pub fn unheard_sensors(&self) -> Vec<String> {
         let (program, mut named) = (self.book().program(), BTreeSet::new());
         let keys = || self.engine().sensors().map(|(key, ..)| key);
-        let uses = program
-            .rules
-            .iter()
-            .flat_map(|rule| rule.fields.of(program.rule_fields).iter().map(move |used| (rule, used)));
+        let uses = program.rules.iter().flat_map(|rule| self.book().columns_of(rule).map(move |column| (rule, column)));
         let finding = |(rule, key): (&str, &str)| {
             let hint =
                 nearest(key, keys()).map(|near| format!("; did you mean `{}`?", excerpt(near))).unwrap_or_default();
             format!("no reading has come from the sensor `{key}`, which is named by `{rule}`{hint}")
         };
-        uses.filter_map(|(rule, used)| match used.role {
-            Role::Shared(key) if key.len > 0 => Some((program.str(rule.name), program.str(key))),
+        uses.filter_map(|(rule, column)| match column.origin {
+            Origin::Sensor(key) => Some((program.str(rule.name), program.str(key))),
             _ => None,
         })
         .filter(|&(_, key)| named.insert(key) && !keys().any(|known| known == key))

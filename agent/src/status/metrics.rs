@@ -62,7 +62,7 @@ pub fn render(status: &Status) -> String {
     };
     by_rule("rule_seen_total", "Readings that a rule has seen.", |rule| rule.counts.seen);
     by_rule("rule_fired_total", "A rule's alerts, other than cleared.", |rule| rule.counts.fired);
-    by_rule("rule_late_total", "Late readings on a rule's inputs.", |rule| rule.counts.late);
+    by_rule("rule_late_total", "Readings that came too late for a rule.", |rule| rule.counts.late);
     by_rule("rule_dropped_total", "Runs that a rule dropped, and windows that it thinned.", |rule| rule.counts.dropped);
     by_rule("rule_alarms", "A rule's raised alarms.", |rule| rule.raised);
 

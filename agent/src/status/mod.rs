@@ -8,16 +8,17 @@ mod text;
 
 use std::collections::BTreeMap;
 
-use edgecep_core::{SECOND, Usage};
+use edgecep_core::{LatestValue, SECOND, Usage};
 use serde::{Deserialize, Serialize};
 
 pub use self::server::{Question, serve};
+use crate::durable::{DurablePipeline, RecentAlert, Traffic};
 use crate::pipeline::RuleCounts;
-use crate::station::{Sighting, Station, Traffic};
 use crate::units::{Plain, Rfc3339};
 
 /// Longer lists are cut, so that a report stays small and quick to make.
 const MAX_LISTED: usize = 1000;
+const MAX_VALUES: usize = 32;
 const MAX_IN_HEARTBEAT: usize = 200;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,7 +42,7 @@ pub struct Status {
     pub alarms: Vec<Alarm>,
     pub shelves: Vec<ShelfStatus>,
     pub unseen_fields: Vec<String>,
-    pub recent: Vec<Sighting>,
+    pub recent: Vec<RecentAlert>,
     pub sensors: Vec<Sensor>,
 }
 
@@ -109,9 +110,16 @@ pub struct Sensor {
 
 impl Status {
     /// All but the sensors and the recent alerts, which only the page needs.
-    pub fn of(station: &Station, started: i64, source: LinkStatus, upstream: LinkStatus, delivered: u64) -> Status {
-        let (pipeline, outbox) = (&station.state.pipeline, &station.store.outbox);
+    pub fn of(
+        durable: &DurablePipeline,
+        started: i64,
+        source: LinkStatus,
+        upstream: LinkStatus,
+        delivered: u64,
+    ) -> Status {
+        let (pipeline, outbox) = (&durable.state.pipeline, &durable.store.outbox);
         let (book, engine) = (pipeline.book(), pipeline.engine());
+        let present = engine.site_time(embassy_time::Instant::from_micros(durable.now() as u64));
         let usages = book.config.rule_names().zip(pipeline.rule_counts()).zip(engine.rule_usage());
         let mut rules: Vec<_> = usages
             .map(|((name, counts), usage)| {
@@ -129,12 +137,12 @@ impl Status {
             rule: rule.name.value.clone(),
             key: key.into(),
             severity: rule.severity.clone(),
-            shelved: pipeline.shelves().covers(&rule.name, key),
+            shelved: pipeline.shelves().until(&rule.name, key).is_some_and(|end| end > present),
         });
-        let shelves = pipeline.shelves().list.iter().map(|shelf| ShelfStatus {
+        let shelves = pipeline.shelves().list.iter().filter(|shelf| shelf.until > present).map(|shelf| ShelfStatus {
             rule: shelf.rule.clone(),
             key: shelf.key.clone(),
-            seconds_left: (shelf.until - station.now()) / SECOND,
+            seconds_left: (shelf.until.0 - present.0) / SECOND,
             reason: shelf.reason.clone(),
         });
         let published = rules
@@ -144,13 +152,13 @@ impl Status {
         Status {
             gateway: book.config.gateway.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
-            time: Rfc3339(station.wall()).to_string(),
-            uptime_seconds: (station.now() - started) / SECOND,
+            time: Rfc3339(durable.wall()).to_string(),
+            uptime_seconds: (durable.now() - started) / SECOND,
             source,
             upstream,
             listening: engine.is_listening(),
-            disk_fault: station.store.fault.clone(),
-            traffic: station.traffic,
+            disk_fault: durable.store.fault.clone(),
+            traffic: durable.traffic,
             outbox: OutboxStatus {
                 waiting: outbox.next_number() - outbox.first_waiting(),
                 bytes: outbox.bytes(),
@@ -164,8 +172,8 @@ impl Status {
             rules,
             alarms: alarms.collect(),
             shelves: shelves.collect(),
-            unseen_fields: if station.traffic.messages > 0 {
-                station.state.decoder.workspace.survey.findings(book)
+            unseen_fields: if durable.traffic.messages > 0 {
+                durable.state.decoder.workspace.survey.findings(book)
             } else {
                 Vec::new()
             },
@@ -174,16 +182,20 @@ impl Status {
         }
     }
 
-    pub fn with_sensors(self, station: &Station) -> Status {
-        let (compiled, engine) = (&station.book().compiled, station.state.pipeline.engine());
-        let behind = (station.now() - station.state.pipeline.now()) * i64::from(engine.is_listening());
+    pub fn with_sensors(self, durable: &DurablePipeline) -> Status {
+        let (compiled, engine) = (&durable.book().compiled, durable.state.pipeline.engine());
+        let behind = (durable.now() - durable.state.pipeline.now()) * i64::from(engine.is_listening());
         let sensors = engine.sensors().take(MAX_LISTED).map(|(key, quiet, values)| {
-            let values = values.map(|(field, value)| (&compiled.field_infos[usize::from(field)], value));
-            let measured = values.filter(|(info, _)| info.origin == crate::compile::FieldOrigin::Payload).take(32);
-            let values = measured.map(|(info, value)| (info.name.clone(), Plain(value).to_string())).collect();
+            // Where rules read a field through different inputs, the newest counts.
+            let mut newest_last: Vec<_> = values.collect();
+            newest_last.sort_by_key(|latest| latest.time);
+            let named = |latest: LatestValue<'_>| {
+                (compiled.field_infos[usize::from(latest.field)].name.clone(), Plain(latest.value).to_string())
+            };
+            let values = BTreeMap::from_iter(newest_last.into_iter().map(named)).into_iter().take(MAX_VALUES).collect();
             Sensor { key: key.into(), quiet_seconds: (quiet.as_micros() + behind as u64) / SECOND as u64, values }
         });
-        Status { sensors: sensors.collect(), recent: station.post.recent.iter().cloned().collect(), ..self }
+        Status { sensors: sensors.collect(), recent: durable.router.recent.iter().cloned().collect(), ..self }
     }
 
     /// What keeps the agent from doing its whole job.

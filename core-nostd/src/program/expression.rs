@@ -17,48 +17,18 @@ pub const MAX_EXPR_NODES: usize = 2048;
 /// The most values that a median can range over.
 pub const MAX_MEDIAN: usize = 63;
 
-/// Where in a rule's rows a field is kept, in 8-byte words.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cell {
-    /// The first word. Word 0 of a row is its time.
-    pub offset: u16,
-    /// 1 for a number, or [`Cell::text_words`].
-    pub words: u8,
-}
-
-impl Cell {
-    /// The size of a cell that can also hold text of up to `text_bytes`.
-    pub const fn text_words(text_bytes: u16) -> u8 {
-        2 + text_bytes.div_ceil(8) as u8
-    }
-
-    #[inline]
-    pub(crate) fn holds_text(self) -> bool {
-        self.words > 1
-    }
-
-    #[inline]
-    pub(crate) fn start(self) -> usize {
-        self.offset.into()
-    }
-
-    #[inline]
-    pub(crate) fn end(self) -> usize {
-        self.start() + usize::from(self.words)
-    }
-}
+/// An index into [`Program::rule_fields`](super::Program::rule_fields).
+pub type FieldRef = u32;
 
 /// Which value of a field is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
     /// That of the reading being matched.
-    AtHand,
-    /// The latest that the key has sent.
+    Current,
+    /// The latest in its column.
     Latest,
     /// The one before the latest.
     Previous,
-    /// The one that all keys share: see [`Role::Shared`](super::Role::Shared).
-    Shared,
 }
 
 /// A node of a condition. Where a number is wanted, a truth is 1 or 0.
@@ -69,21 +39,19 @@ pub enum Expr {
     /// Text, and the number that it stands for or NaN.
     Text(Span, f64),
     /// A field.
-    Field(Source, Cell),
+    Field(Source, FieldRef),
     /// The value of one of the rule's trackers, counted from its first.
     Tracker(u16),
     /// A field, over the readings that a step took in this run.
-    Over(Reduction, StepId, Cell),
+    Over(Reduction, StepId, FieldRef),
     /// How many readings a step took in this run.
     Count(StepId),
     /// Seconds since a step's last reading in this run.
     Elapsed(StepId),
     /// Whether a field's latest value differs from the one before.
-    Changed(Cell),
+    Changed(FieldRef),
     /// The magnitude of a number.
     Abs(ExprId),
-    /// A number, or 0 if it has no value.
-    OrZero(ExprId),
     /// One bit of a whole number, counted from the least.
     Bit(ExprId, ExprId),
     /// A sum, difference, product or quotient.
@@ -91,7 +59,7 @@ pub enum Expr {
     /// A comparison of numbers.
     Compare(Comparison, ExprId, ExprId),
     /// A field compared with a constant: the commonest condition, as one node.
-    Threshold(Comparison, Source, Cell, f64),
+    Threshold(Comparison, Source, FieldRef, f64),
     /// Equality of text where both sides have some, else of numbers.
     Same(ExprId, ExprId),
     /// Both.
@@ -100,6 +68,23 @@ pub enum Expr {
     Or(ExprId, ExprId),
     /// The opposite.
     Not(ExprId),
+}
+
+impl Expr {
+    /// The nodes that it is made of.
+    pub fn operands(self) -> impl DoubleEndedIterator<Item = ExprId> {
+        let operands = match self {
+            Expr::Abs(a) | Expr::Not(a) => [Some(a), None],
+            Expr::Bit(a, b)
+            | Expr::Arithmetic(_, a, b)
+            | Expr::Compare(_, a, b)
+            | Expr::Same(a, b)
+            | Expr::And(a, b)
+            | Expr::Or(a, b) => [Some(a), Some(b)],
+            _ => [None, None],
+        };
+        operands.into_iter().flatten()
+    }
 }
 
 /// An operation on two numbers.
@@ -157,7 +142,7 @@ pub enum Reduction {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tracker {
     /// The field.
-    pub cell: Cell,
+    pub field: FieldRef,
     /// An earlier tracker of the rule, whose value stands for the field's.
     pub through: Option<u16>,
     /// What is computed.
@@ -196,6 +181,11 @@ impl Function {
 }
 
 impl Statistic {
+    /// Whether it grows when samples are closer together, so that a doubt about their times must part them.
+    pub(crate) fn needs_short_time(self) -> bool {
+        matches!(self, Statistic::Rise | Statistic::Fall | Statistic::Sum | Statistic::Slope)
+    }
+
     /// Whether it follows from sums over the window, rather than from one extreme value.
     pub(crate) fn needs_moments(self) -> bool {
         matches!(self, Statistic::Avg | Statistic::Sum | Statistic::Stddev | Statistic::Slope)

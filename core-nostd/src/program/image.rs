@@ -5,10 +5,16 @@ use heapless::{Vec, VecView};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Expr, Guard, Input, Invalid, Program, Rule, RuleField, Span, Step, Tracker, Wait};
+use super::*;
 
 /// The version of the rule images that this crate writes and reads.
-pub const IMAGE_VERSION: u8 = 1;
+pub const IMAGE_VERSION: u8 = 2;
+
+/// Two changes a year, for [`IMAGE_YEARS`].
+const ZONE_OFFSETS: usize = 104;
+
+/// The years for which an image has room for a time zone's changes of offset.
+pub const IMAGE_YEARS: core::ops::Range<i16> = 2025..2075;
 
 const MAGIC: &[u8; 4] = b"ECPR";
 const LENGTH: core::ops::Range<usize> = 5..9;
@@ -42,19 +48,25 @@ pub fn write_image<'a>(program: &Program<'_>, buffer: &'a mut [u8]) -> Result<&'
 }
 
 /// The tables of a program from an image, with room for `RULES` rules and inputs, `EXPRS` condition nodes,
-/// and `ITEMS` of each other thing: fields, windows, steps, waits, guards and names.
+/// and `ITEMS` of each other thing: fields, windows, steps, settings and so on. It has room for one time zone.
 #[derive(Debug, Default)]
 pub struct Image<const RULES: usize, const ITEMS: usize, const EXPRS: usize> {
     inputs: Vec<Input, RULES>,
+    stages: Vec<Stage, RULES>,
     fields: Vec<Span, ITEMS>,
+    columns: Vec<Column, ITEMS>,
     rules: Vec<Rule, RULES>,
     rule_fields: Vec<RuleField, ITEMS>,
     exprs: Vec<Expr, EXPRS>,
     trackers: Vec<Tracker, ITEMS>,
     steps: Vec<Step, ITEMS>,
-    waits: Vec<Wait, ITEMS>,
+    transitions: Vec<Transition, ITEMS>,
     guards: Vec<Guard, ITEMS>,
     names: Vec<Span, ITEMS>,
+    counters: Vec<Counter, ITEMS>,
+    settings: Vec<Setting, ITEMS>,
+    periods: Vec<Period, ITEMS>,
+    zone_offsets: Vec<ZoneOffset, ZONE_OFFSETS>,
 }
 
 /// Decodes the next table in place: returned by value, the tables take more stack than a small board has.
@@ -86,15 +98,21 @@ impl<const RULES: usize, const ITEMS: usize, const EXPRS: usize> Image<RULES, IT
             limits: take(body)?,
             text: take(body)?,
             inputs: fill(&mut self.inputs, body)?,
+            stages: fill(&mut self.stages, body)?,
             fields: fill(&mut self.fields, body)?,
+            columns: fill(&mut self.columns, body)?,
             rules: fill(&mut self.rules, body)?,
             rule_fields: fill(&mut self.rule_fields, body)?,
             exprs: fill(&mut self.exprs, body)?,
             trackers: fill(&mut self.trackers, body)?,
             steps: fill(&mut self.steps, body)?,
-            waits: fill(&mut self.waits, body)?,
+            transitions: fill(&mut self.transitions, body)?,
             guards: fill(&mut self.guards, body)?,
             names: fill(&mut self.names, body)?,
+            counters: fill(&mut self.counters, body)?,
+            settings: fill(&mut self.settings, body)?,
+            periods: fill(&mut self.periods, body)?,
+            zone_offsets: fill(&mut self.zone_offsets, body)?,
         };
         program.verify().map_err(ImageError::Invalid)?;
         Ok(program)

@@ -6,23 +6,35 @@
 mod expression;
 mod image;
 mod pattern;
+mod site;
 mod verify;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::expression::*;
-pub use self::image::{IMAGE_VERSION, Image, ImageError, write_image};
+pub use self::image::{IMAGE_VERSION, IMAGE_YEARS, Image, ImageError, write_image};
 pub use self::pattern::*;
+pub use self::site::*;
 pub use self::verify::Invalid;
 use crate::{FieldId, Micros, glob};
 
 /// An index into [`Program::rules`].
 pub type RuleId = u16;
 
+/// An index into [`Program::stages`].
+pub type StageId = u8;
+
+/// An index into [`Program::columns`].
+pub type ColumnId = u32;
+
 /// The most inputs in a program.
 pub const MAX_INPUTS: usize = 64;
+/// The most stages in a program.
+pub const MAX_STAGES: usize = 64;
 /// The most rules in a program.
 pub const MAX_RULES: usize = 4096;
+/// The most fields that one rule can name.
+pub const MAX_RULE_FIELDS: usize = 4096;
 /// The most of any one resource in [`Limits`].
 pub const MAX_ROOM: u32 = 1 << 24;
 /// The most bytes that [`Limits`] can allow a key or a text value.
@@ -39,9 +51,13 @@ pub struct Program<'a> {
     pub text: &'a str,
     /// Where readings come from.
     pub inputs: &'a [Input],
-    /// The name of each field that a reading can carry.
+    /// The groups of rules that wait for late readings together.
+    pub stages: &'a [Stage],
+    /// The name of each field.
     pub fields: &'a [Span],
-    /// The rules, in the order in which they see a reading.
+    /// The latest values that are kept, in the order of their fingerprints.
+    pub columns: &'a [Column],
+    /// The rules, in the order in which they are judged: one that counts another comes after it.
     pub rules: &'a [Rule],
     /// The fields of every rule.
     pub rule_fields: &'a [RuleField],
@@ -52,11 +68,19 @@ pub struct Program<'a> {
     /// The steps of every pattern.
     pub steps: &'a [Step],
     /// What can follow each step.
-    pub waits: &'a [Wait],
-    /// The guards of every wait.
+    pub transitions: &'a [Transition],
+    /// The guards of every transition.
     pub guards: &'a [Guard],
     /// Key globs and expected keys.
     pub names: &'a [Span],
+    /// The counts that each rule's alarms go into.
+    pub counters: &'a [Counter],
+    /// The sensors' settings.
+    pub settings: &'a [Setting],
+    /// The periods of every calendar.
+    pub periods: &'a [Period],
+    /// The history of every calendar's time zone.
+    pub zone_offsets: &'a [ZoneOffset],
 }
 
 impl<'a> Program<'a> {
@@ -65,15 +89,21 @@ impl<'a> Program<'a> {
         limits: Limits::DEFAULT,
         text: "",
         inputs: &[],
+        stages: &[Stage::Arrival],
         fields: &[],
+        columns: &[],
         rules: &[],
         rule_fields: &[],
         exprs: &[],
         trackers: &[],
         steps: &[],
-        waits: &[],
+        transitions: &[],
         guards: &[],
         names: &[],
+        counters: &[],
+        settings: &[],
+        periods: &[],
+        zone_offsets: &[],
     };
 
     /// The text that a span refers to.
@@ -143,12 +173,25 @@ pub struct Input {
     pub name: Span,
     /// How long a reading is held so that earlier ones can overtake it.
     pub lateness: Micros,
-    /// How long the deadlines of its keys wait: the greatest lateness of any input in a pattern with it.
-    pub patience: Micros,
     /// How long a sensor may say nothing before it is forgotten, or 0 for ever.
     pub forget_after: Micros,
     /// Its sensors report only changes.
     pub hold: bool,
+}
+
+/// How long a group of rules waits, so that earlier readings can overtake later ones.
+///
+/// Each stage runs that far behind the site's clock, with latest values of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// Not at all.
+    Arrival,
+    /// For the lateness of each reading's own input.
+    Input,
+    /// For the greatest lateness with which that sensor has come to these rules.
+    Sensor,
+    /// For the greatest lateness with which any sensor has come to these rules.
+    Site,
 }
 
 /// One thing to watch for, separately for each key.
@@ -162,7 +205,13 @@ pub struct Rule {
     pub inputs: u64,
     /// Globs in [`Program::names`]. None means every key.
     pub keys: Span,
-    /// Its part of [`Program::rule_fields`], with their cells end to end from word 1.
+    /// Keys in [`Program::names`] that it watches from the start, before they have spoken.
+    pub expects: Span,
+    /// The stage that it runs in. A silence runs at [`Stage::Arrival`].
+    pub stage: StageId,
+    /// Its part of [`Program::counters`].
+    pub counters: Span,
+    /// Its part of [`Program::rule_fields`].
     pub fields: Span,
     /// Its part of [`Program::trackers`].
     pub trackers: Span,
@@ -170,6 +219,8 @@ pub struct Rule {
     pub sees_all: bool,
     /// Its conditions read [`Source::Previous`].
     pub keeps_previous: bool,
+    /// Its alerts are for people. Otherwise they are only there for other rules to count, and a sink should drop them.
+    pub publish: bool,
     /// The least time between a key's alerts.
     pub cooldown: Micros,
     /// What it watches for.
@@ -217,31 +268,56 @@ pub struct When {
 pub struct Silence {
     /// How long is too long.
     pub after: Micros,
-    /// Keys in [`Program::names`] that are watched before they have spoken.
-    pub expect: Span,
     /// The interval between reminders, or 0.
     pub repeat: Micros,
 }
 
-/// A field as one rule uses it.
+/// A column as one rule uses it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct RuleField {
-    /// The field in readings.
-    pub field: FieldId,
-    /// Where the rule keeps it.
-    pub cell: Cell,
-    /// What its arrival does.
-    pub role: Role,
+    /// Where its latest value is.
+    pub column: ColumnId,
+    /// A new value has the rule judged. Otherwise the rule only looks it up, or shows it.
+    pub triggers: bool,
 }
 
-/// What the arrival of a field does to a rule.
+/// The latest value of one field, with its time. All rules that mean the same by the field read the same column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Role {
-    /// The rule sees the reading.
-    Trigger,
-    /// The rule only keeps the value.
-    Kept,
-    /// If it comes from the key named, it becomes the value for all keys, and their conditions are
-    /// judged again. With no name, it comes from [`Engine::share`](crate::Engine::share).
-    Shared(Span),
+pub struct Column {
+    /// A hash of what its values mean, which matches it to them in a snapshot.
+    pub fingerprint: u64,
+    /// The field.
+    pub field: FieldId,
+    /// Where its values come from.
+    pub origin: Origin,
+    /// The stage whose rules read it.
+    pub stage: StageId,
+    /// It takes text too. Otherwise text is no value.
+    pub holds_text: bool,
+    /// It also keeps the value before the latest.
+    pub keeps_previous: bool,
+}
+
+/// Where a column's values come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    /// Each sensor's own readings, through this set of inputs.
+    Readings(u64),
+    /// The readings of the sensor with this key.
+    Sensor(Span),
+    /// [`Program::settings`].
+    Setting(SettingTable),
+    /// The [`Counter`]s that name it, with one count for the site.
+    SiteCount,
+    /// The same, with a count for each key.
+    KeyCount,
+    /// Whether the time is within these hours.
+    Calendar(Calendar),
+}
+
+impl Origin {
+    /// Whether there is one value for the whole site, rather than one for each key.
+    pub fn is_site_wide(&self) -> bool {
+        !matches!(self, Origin::Readings(_) | Origin::KeyCount | Origin::Setting(SettingTable { of: None, .. }))
+    }
 }

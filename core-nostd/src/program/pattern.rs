@@ -1,6 +1,6 @@
 //! Patterns, compiled to a list of what may come after each step.
 //!
-//! Groups, optional steps and negative steps are gone by now: they decided which waits exist and
+//! Groups, optional steps and negative steps are gone by now: they decided which transitions exist and
 //! what guards them. Repetitions are counted, one counter for each level of nesting.
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ pub type StepId = u8;
 /// The most steps in a pattern.
 pub const MAX_STEPS: usize = 64;
 /// The most things that may come next after one step.
-pub const MAX_WAITS: usize = 64;
+pub const MAX_TRANSITIONS: usize = 64;
 /// Levels of nesting: a step inside three groups.
 pub const MAX_LEVELS: usize = 4;
 
@@ -23,14 +23,14 @@ pub const MAX_LEVELS: usize = 4;
 pub struct Pattern {
     /// The steps that take readings, in [`Program::steps`](super::Program::steps).
     pub steps: Span,
-    /// The waits by which a run can begin.
+    /// The transitions by which a run can begin.
     pub starts: Span,
     /// How long a run may last, or 0.
     pub within: Micros,
-    /// Some wait has a limit, so runs do not expire in the order in which they began.
+    /// Some transition has a limit, so runs do not expire in the order in which they began.
     pub has_limits: bool,
     /// How many readings to make room for, per run.
-    pub takes_per_run: u16,
+    pub events_per_run: u16,
     /// What a match discards.
     pub after_match: AfterMatch,
     /// Matches are alerts.
@@ -44,20 +44,22 @@ pub struct Pattern {
 pub struct Step {
     /// What a reading must satisfy.
     pub condition: Option<ExprId>,
+    /// Its condition needs nothing of a reading, so it also takes a change in another sensor or in a count.
+    pub takes_changes: bool,
     /// What may come after it has taken one.
     pub then: Span,
 }
 
 /// One thing that may come next.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Wait {
+pub struct Transition {
     /// What is awaited.
     pub target: Target,
     /// Tests that come before the take, in [`Program::guards`](super::Program::guards).
     pub guards: Span,
-    /// How long after the run's latest reading the wait ends, or 0.
+    /// How long after the run's latest reading it ends, or 0.
     pub limit: Micros,
-    /// For each level, the least and greatest repetition count at which this wait applies.
+    /// For each level, the least and greatest repetition count at which it applies.
     pub counts: [(u16, u16); MAX_LEVELS],
     /// How many outer levels keep their count on a take. The rest begin again at 1.
     pub kept_levels: u8,
@@ -96,6 +98,8 @@ pub struct Guard {
     pub effect: Effect,
     /// The readings that it applies to.
     pub condition: ExprId,
+    /// It applies to changes too: see [`Step::takes_changes`].
+    pub sees_changes: bool,
 }
 
 /// What a reading that satisfies a guard does.

@@ -10,6 +10,8 @@ pub enum Invalid {
     Limits,
     /// An input.
     Input,
+    /// A column.
+    Column,
     /// This rule.
     Rule(RuleId),
 }
@@ -17,31 +19,44 @@ pub enum Invalid {
 impl Program<'_> {
     /// Checks every index and bound in the program.
     pub fn verify(&self) -> Result<(), Invalid> {
-        self.verify_to_depth(MAX_EXPR_DEPTH)
-    }
-
-    /// The same, for a small stack: conditions may nest only this deep.
-    pub fn verify_to_depth(&self, max_depth: usize) -> Result<(), Invalid> {
         let Limits { keys, runs, points, held, key_bytes, text_bytes } = self.limits;
         let within_limits = [keys, runs, points, held].iter().all(|room| (1..=MAX_ROOM).contains(room))
             && [key_bytes, text_bytes].iter().all(|bytes| (1..=MAX_TEXT_BYTES).contains(bytes))
             && self.inputs.len() <= MAX_INPUTS
+            && (1..=MAX_STAGES).contains(&self.stages.len())
             && self.rules.len() <= MAX_RULES;
         if !within_limits {
             return Err(Invalid::Limits);
         }
-        if !self.inputs.iter().all(|input| are_durations(&[input.lateness, input.patience, input.forget_after])) {
+        if !self.inputs.iter().all(|input| are_durations(&[input.lateness, input.forget_after])) {
             return Err(Invalid::Input);
+        }
+        if !self.columns.iter().all(|column| self.has_all_of(column))
+            || !self.columns.is_sorted_by_key(|column| column.fingerprint)
+        {
+            return Err(Invalid::Column);
         }
         let mut next_field = 0;
         for (id, rule) in self.rules.iter().enumerate() {
-            // Rules share no entry of `rule_fields`: the engine threads one list per field through it.
-            if rule.fields.range().start < next_field || !(RuleCheck { program: self, rule, max_depth }).passes() {
+            // Rules share no entry of `rule_fields`: the engine threads one list per column through it.
+            if rule.fields.range().start < next_field || !(RuleCheck { program: self, rule }).passes() {
                 return Err(Invalid::Rule(id as RuleId));
             }
             next_field = rule.fields.range().end;
         }
         Ok(())
+    }
+
+    fn has_all_of(&self, column: &Column) -> bool {
+        let has_origin = match column.origin {
+            Origin::Calendar(calendar) => {
+                let offsets = calendar.zone.of(self.zone_offsets);
+                offsets.is_sorted_by_key(|offset| offset.from_minute)
+                    && offsets.iter().all(|offset| offset.seconds.unsigned_abs() <= 2 * 86_400)
+            }
+            _ => true,
+        };
+        has_origin && usize::from(column.field) < self.fields.len() && usize::from(column.stage) < self.stages.len()
     }
 }
 
@@ -56,11 +71,11 @@ fn all<T>(span: Span, table: &[T], passes: impl FnMut(&T) -> bool) -> bool {
 struct RuleCheck<'a> {
     program: &'a Program<'a>,
     rule: &'a Rule,
-    max_depth: usize,
 }
 
 impl RuleCheck<'_> {
     fn passes(&self) -> bool {
+        let Some(&stage) = self.program.stages.get(usize::from(self.rule.stage)) else { return false };
         let kind_passes = match &self.rule.kind {
             RuleKind::When(when) => {
                 when.count > 0
@@ -68,28 +83,40 @@ impl RuleCheck<'_> {
                     && self.condition(when.condition)
                     && when.clear.is_none_or(|clear| self.condition(clear))
             }
-            RuleKind::Silence(silence) => silence.after > 0 && are_durations(&[silence.after, silence.repeat]),
+            RuleKind::Silence(silence) => {
+                stage == Stage::Arrival && silence.after > 0 && are_durations(&[silence.after, silence.repeat])
+            }
             RuleKind::Pattern(pattern) => self.pattern(pattern),
         };
-        kind_passes && are_durations(&[self.rule.cooldown]) && self.fields() && self.trackers()
+        kind_passes && are_durations(&[self.rule.cooldown]) && self.fields() && self.counters() && self.trackers()
+    }
+
+    fn column(&self, id: ColumnId) -> Option<&Column> {
+        self.program.columns.get(id as usize)
     }
 
     fn fields(&self) -> bool {
-        let text_words = Cell::text_words(self.program.limits.text_bytes);
-        let mut next = 1;
-        all(self.rule.fields, self.program.rule_fields, |field| {
-            usize::from(field.field) < self.program.fields.len()
-                && (field.cell.words == 1 || field.cell.words == text_words)
-                && core::mem::replace(&mut next, field.cell.end()) == field.cell.start()
+        self.rule.fields.len as usize <= MAX_RULE_FIELDS
+            && all(self.rule.fields, self.program.rule_fields, |field| {
+                self.column(field.column).is_some_and(|column| column.stage == self.rule.stage)
+            })
+    }
+
+    /// Only later rules may read a count, so that judging the rules in order settles all.
+    fn counters(&self) -> bool {
+        let so_far = self.program.rule_fields.get(..self.rule.fields.range().end).unwrap_or_default();
+        all(self.rule.counters, self.program.counters, |counter| {
+            let origin = if counter.target == CountFor::Site { Origin::SiteCount } else { Origin::KeyCount };
+            self.column(counter.column).is_some_and(|column| column.origin == origin)
+                && so_far.iter().all(|field| field.column != counter.column)
         })
     }
 
-    fn cell(&self, cell: Cell) -> bool {
-        self.rule.fields.of(self.program.rule_fields).iter().any(|field| field.cell == cell)
-    }
-
-    fn field(&self, source: Source, cell: Cell) -> bool {
-        self.cell(cell) && (source != Source::Previous || self.rule.keeps_previous)
+    fn field(&self, source: Source, field: FieldRef) -> bool {
+        let own = self.program.rule_fields.get(field as usize);
+        let column = own.filter(|_| self.rule.fields.range().contains(&(field as usize)));
+        let column = column.and_then(|own| self.column(own.column));
+        column.is_some_and(|column| source != Source::Previous || column.keeps_previous)
     }
 
     fn trackers(&self) -> bool {
@@ -102,28 +129,30 @@ impl RuleCheck<'_> {
                 Function::Median(values) => (1..=MAX_MEDIAN).contains(&values.into()),
                 Function::Baseline => true,
             };
-            function_passes && self.cell(tracker.cell) && tracker.through.is_none_or(|at| u32::from(at) + 1 < count)
+            function_passes
+                && self.field(Source::Current, tracker.field)
+                && tracker.through.is_none_or(|at| u32::from(at) + 1 < count)
         })
     }
 
     fn pattern(&self, pattern: &Pattern) -> bool {
         pattern.steps.len as usize <= MAX_STEPS
-            && pattern.takes_per_run > 0
+            && pattern.events_per_run > 0
             && are_durations(&[pattern.within])
-            && self.waits(pattern, pattern.starts)
+            && self.transitions(pattern, pattern.starts)
             && all(pattern.steps, self.program.steps, |step| {
-                step.condition.is_none_or(|condition| self.condition(condition)) && self.waits(pattern, step.then)
+                step.condition.is_none_or(|condition| self.condition(condition)) && self.transitions(pattern, step.then)
             })
     }
 
-    fn waits(&self, pattern: &Pattern, waits: Span) -> bool {
-        waits.len as usize <= MAX_WAITS
-            && all(waits, self.program.waits, |wait| {
-                !matches!(wait.target, Target::Step(step, _) if u32::from(step) >= pattern.steps.len)
-                    && (usize::from(wait.repeats)..=MAX_LEVELS).contains(&wait.kept_levels.into())
-                    && are_durations(&[wait.limit])
-                    && (wait.limit == 0 || pattern.has_limits)
-                    && all(wait.guards, self.program.guards, |guard| self.condition(guard.condition))
+    fn transitions(&self, pattern: &Pattern, transitions: Span) -> bool {
+        transitions.len as usize <= MAX_TRANSITIONS
+            && all(transitions, self.program.transitions, |transition| {
+                !matches!(transition.target, Target::Step(step, _) if u32::from(step) >= pattern.steps.len)
+                    && (usize::from(transition.repeats)..=MAX_LEVELS).contains(&transition.kept_levels.into())
+                    && are_durations(&[transition.limit])
+                    && (transition.limit == 0 || pattern.has_limits)
+                    && all(transition.guards, self.program.guards, |guard| self.condition(guard.condition))
             })
     }
 
@@ -133,23 +162,16 @@ impl RuleCheck<'_> {
 
     fn expr(&self, id: ExprId, depth: usize, nodes: &mut usize) -> bool {
         *nodes += 1;
-        if depth > self.max_depth || *nodes > MAX_EXPR_NODES {
+        if depth > MAX_EXPR_DEPTH || *nodes > MAX_EXPR_NODES {
             return false;
         }
         let Some(&expr) = self.program.exprs.get(usize::from(id)) else { return false };
         match expr {
-            Expr::Number(_) | Expr::Text(..) | Expr::Count(_) | Expr::Elapsed(_) => true,
-            Expr::Field(source, cell) | Expr::Threshold(_, source, cell, _) => self.field(source, cell),
-            Expr::Changed(cell) => self.field(Source::Previous, cell),
-            Expr::Over(_, _, cell) => self.cell(cell),
+            Expr::Field(source, field) | Expr::Threshold(_, source, field, _) => self.field(source, field),
+            Expr::Changed(field) => self.field(Source::Previous, field),
+            Expr::Over(_, _, field) => self.field(Source::Current, field),
             Expr::Tracker(index) => u32::from(index) < self.rule.trackers.len,
-            Expr::Abs(a) | Expr::OrZero(a) | Expr::Not(a) => self.expr(a, depth + 1, nodes),
-            Expr::Bit(a, b)
-            | Expr::Arithmetic(_, a, b)
-            | Expr::Compare(_, a, b)
-            | Expr::Same(a, b)
-            | Expr::And(a, b)
-            | Expr::Or(a, b) => self.expr(a, depth + 1, nodes) && self.expr(b, depth + 1, nodes),
+            _ => expr.operands().all(|operand| self.expr(operand, depth + 1, nodes)),
         }
     }
 }

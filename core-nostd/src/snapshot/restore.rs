@@ -2,21 +2,24 @@
 
 use bytemuck::Zeroable;
 
-use super::{Content, Record};
-use crate::keys::Key;
-use crate::pattern::{self, RunState};
-use crate::program::{Pattern, RuleKind};
-use crate::slot::SlotState;
-use crate::storage::{ItemId, NONE};
-use crate::visit::Visit;
-use crate::window::{self, Moments};
-use crate::{Cause, Engine, FieldId, InputId, Loss, LossKind, Sink, row};
+use super::{self as stored, Bounded, Record};
+use crate::program::{Origin, Program, Stage};
+use crate::state::{Key, Stamp};
+use crate::time::{Outage, Placed, SensorClock, SiteClock, Timeline};
+use crate::{Cause, Engine, FieldId, InputId, Loss, LossKind, Micros, Sink};
+
+/// The delay that stands for a stored one: the greatest lateness that the inputs now have, up to that.
+pub(super) fn delay(program: &Program<'_>, stored: Bounded) -> Micros {
+    let latenesses = program.inputs.iter().map(|input| input.lateness);
+    latenesses.filter(|&lateness| lateness <= stored.0).max().unwrap_or(0)
+}
 
 impl Engine<'_> {
     /// Takes up a snapshot, in an engine that has handled nothing yet.
     ///
     /// State for which there is no rule is passed over, and what no longer fits is reported as a
     /// loss. `fields` is scratch space with one entry for each field of the engine that wrote it.
+    /// If that engine had its rules in other stages, it must first [`release_held`](Engine::release_held).
     pub fn restore<'a>(
         &mut self,
         records: impl Iterator<Item = Record<'a>>,
@@ -26,169 +29,160 @@ impl Engine<'_> {
         let program = self.rules.program;
         let find_input =
             |name| program.inputs.iter().position(|input| program.str(input.name) == name).map(|at| at as InputId);
-        let mut records = records.map(|record| record.0).peekable();
-        let (mut key, mut field_count, mut last_rule) = (None, 0, 0);
+        let mut records = records.peekable();
+        let (mut key, mut has_keys, mut field_count, mut last_rule) = (None, false, 0, 0);
         // Rules usually keep their order, so each search starts where the last one ended.
         let mut find_rule = |fingerprint| {
             let mut candidates = (last_rule..program.rules.len()).chain(0..last_rule);
             last_rule = candidates.find(|&rule| program.rules[rule].fingerprint == fingerprint)?;
             Some(last_rule)
         };
-        while let Some(content) = records.next() {
-            match (content, key) {
-                (Content::Gateway(gateway, turnover), _) => {
-                    (self.rules.gateway, self.rules.keys.turnover) = (gateway, turnover)
+        while let Some(record) = records.next() {
+            match (record, key) {
+                (Record::Clock(clock), _) => self.restore_clock(&clock),
+                (Record::StageDelay(stage, stored), _)
+                    if program.stages.get(usize::from(stage)) == Some(&Stage::Site) =>
+                {
+                    let state = &mut self.rules.stages[usize::from(stage)];
+                    state.delay = state.delay.max(delay(&program, stored));
                 }
-                (Content::Field(name), _) => {
-                    fields.get_mut(field_count).into_iter().for_each(|field| *field = program.field_id(name));
-                    field_count += 1;
-                }
-                (Content::Shared { fingerprint, label, field, value }, _) => {
-                    let Some(rule) = find_rule(fingerprint) else { continue };
-                    let Some(field) = program.rules[rule].fields.of(program.rule_fields).get(usize::from(field)) else {
-                        continue;
-                    };
-                    let row = &mut self.rules.store.words[self.rules.store.rooms[rule].shared()..];
-                    row[0] = label as u64;
-                    if row::store(row, field.cell, value, program.limits.text_bytes.into()).is_err() {
-                        sink.loss(Loss { key: "", kind: LossKind::TextTooLong(field.field) });
+                (Record::Field(name), _) => {
+                    if let Some(field) = fields.get_mut(field_count) {
+                        (*field, field_count) = (program.field_id(name), field_count + 1);
                     }
                 }
-                (Content::Key(name, record), _) => key = self.restore_key(name, record, sink),
-                (Content::Lane { input, lane }, Some(key)) => {
-                    let Some(input) = find_input(input) else { continue };
-                    let (place, clock) = self.rules.keys.lane_mut(key, input);
-                    *place = lane;
-                    clock.allow_for(&program.inputs[usize::from(input)]);
+                (Record::Key(record), _) => (key, has_keys) = (self.restore_key(&record, sink), true),
+                (Record::Latest(latest), _) if key.is_some() || !has_keys => self.restore_latest(key, &latest, sink),
+                (Record::Source(source), Some(key)) => {
+                    if let Some(input) = find_input(source.input) {
+                        self.restore_source(key, input, &source);
+                    }
                 }
-                (Content::Held { input, mut reading, values }, Some(key)) => {
-                    let Some(input) = find_input(input) else { continue };
-                    reading.input = input;
-                    let known = &fields[..field_count.min(fields.len())];
-                    let values = values.filter_map(|(field, value)| Some(((*known.get(usize::from(field))?)?, value)));
-                    self.hold(key, reading, values, sink);
+                (Record::Timeline(first, timeline), Some(key)) => self.restore_timelines(key, first.into(), &timeline),
+                (Record::Held(held), Some(key)) if usize::from(held.stage) < program.stages.len() => {
+                    let Some(input) = find_input(held.input) else { continue };
+                    let known = &fields[..field_count];
+                    let values =
+                        held.values.filter_map(|(field, value)| Some(((*known.get(usize::from(field))?)?, value)));
+                    self.hold(held.stage.into(), key, &placed(&held, input), values, sink);
                 }
-                (Content::Slot { fingerprint, state }, Some(key)) => {
-                    let Some(rule) = find_rule(fingerprint) else { continue };
-                    let present = self.rules.keys[key].clock.present(&self.rules.gateway);
-                    self.rules.visit((rule, key), (present, Cause::Deadline), sink, |visit| {
-                        let of_slot = |content: &Content<'_>| {
-                            !matches!(content, Content::Key(..) | Content::Slot { .. } | Content::Held { .. })
-                        };
-                        restore_slot(visit, state, core::iter::from_fn(|| records.next_if(of_slot)));
-                    });
+                (Record::Slot(slot), Some(key)) => {
+                    let is_of_slot =
+                        |record: &Record<'_>| !matches!(record, Record::Key(_) | Record::Slot(_) | Record::Held(_));
+                    let parts = core::iter::from_fn(|| records.next_if(is_of_slot));
+                    match find_rule(slot.fingerprint)
+                        .filter(|&rule| !self.rules.store.slot(rule, key).is_opened.is_on())
+                    {
+                        Some(rule) => {
+                            self.rules.visit_now((rule, key), Cause::Deadline, sink, |cx| cx.restore(&slot, parts))
+                        }
+                        None => parts.for_each(drop),
+                    }
                 }
                 _ => {}
             }
         }
-        self.schedule_all();
+        self.admit_named_keys(sink);
+        self.rules.recount();
     }
 
-    fn restore_key(&mut self, name: &str, record: Key, sink: &mut dyn Sink) -> Option<usize> {
-        let keys = &mut self.rules.keys;
-        if keys.is_full() || name.len() > keys.name_bytes {
-            if !record.is_vacant() {
-                sink.loss(Loss { key: name, kind: LossKind::KeyDisplaced });
-            }
-            return None;
+    fn restore_clock(&mut self, clock: &stored::Clock) {
+        self.rules.clock = SiteClock {
+            now: clock.now.0,
+            watermark: clock.watermark.0.min(clock.now.0),
+            lead: clock.lead.0,
+            wall_offset: clock.wall_offset.0,
+            wall_is_set: clock.wall_is_set,
+            reference: clock.reference.map(|reference| reference.0),
+            may_be_behind: clock.may_be_behind,
+            knows_a_right_clock: clock.knows_a_right_clock,
+            outage: Outage {
+                number: clock.outage_number,
+                since: clock.outage_since.0,
+                until: Bounded::or_never(clock.outage_until),
+                read_up_to: clock.read_up_to.0,
+                active_at: clock.active_at.0,
+            },
+            deaf_for: clock.deaf_for.0,
+        };
+        (self.rules.keys.admitted, self.rules.keys.probe) = (clock.keys_admitted, clock.key_probe);
+    }
+
+    /// Returns its index, unless there is no room for it or it is vacant.
+    fn restore_key(&mut self, stored: &stored::Key<'_>, sink: &mut dyn Sink) -> Option<usize> {
+        let (mut record, keys) = (Key::zeroed(), &self.rules.keys);
+        (record.last_heard, record.one_off) = (stored.last_heard.0, stored.one_off);
+        record.clock = SensorClock { gain: stored.gain.0, stretch: stored.stretch.0, shift: stored.shift.0 };
+        let (key, fits) = (keys.len, !keys.is_full() && stored.name.len() <= keys.name_bytes);
+        if fits {
+            self.put_key(key, stored.name, record, sink);
+        } else if !record.is_vacant() {
+            sink.loss(Loss { key: stored.name, kind: LossKind::KeyDisplaced });
         }
-        keys.put(keys.len, name, record);
-        Some(keys.len - 1)
+        (fits && !record.is_vacant()).then_some(key)
     }
-}
 
-fn restore_slot<'a>(visit: &mut Visit<'_, '_>, state: SlotState, records: impl Iterator<Item = Content<'a>>) {
-    *visit.state() = state;
-    let (room, trackers) = (*visit.room(), visit.rule.trackers.of(visit.program.trackers));
-    let (record, first_track) = (room.record_range(visit.key), room.tracks(visit.rule, visit.key).start);
-    let (mut row, mut track, mut path) = (None, None, NONE);
-    for content in records {
-        match (content, &visit.rule.kind) {
-            (Content::Row { index, label }, _) => {
-                let offset = u32::from(index) * room.row_words;
-                row = (offset < room.medians_offset).then(|| begin_row(visit, record.start + offset as usize, label));
-            }
-            (Content::Value { field, value }, _) => {
-                let (Some(row), Some(field)) = (row, visit.fields().get(usize::from(field))) else { continue };
-                if row::store(&mut visit.store.words[row..], field.cell, value, visit.program.limits.text_bytes.into())
-                    .is_err()
-                {
-                    visit.sink.loss(Loss { key: visit.keys.name(visit.key), kind: LossKind::TextTooLong(field.field) });
-                }
-            }
-            (Content::MedianValue { index, value }, _) => {
-                let place =
-                    visit.store.words[record.clone()].get_mut(room.medians_offset as usize + usize::from(index));
-                place.into_iter().for_each(|word| *word = value.to_bits());
-            }
-            (Content::Track { index, state, back }, _) => {
-                track = trackers.get(usize::from(index)).map(|tracker| (first_track + usize::from(index), tracker));
-                let Some((index, tracker)) = track else { continue };
-                visit.store.tracks[index].state = state;
-                // A window adds up its back part again from its points.
-                if !tracker.function.keeps_moments() {
-                    visit.store.tracks[index].back = back;
-                }
-            }
-            (Content::Point { point, moments, begins_back }, _) => {
-                let Some((index, tracker)) = track else { continue };
-                let before = window::extra_points(&visit.store.tracks[index]);
-                let in_back = begins_back || visit.store.tracks[index].first_of_back != NONE;
-                let mut queue = window::queue(visit.store, visit.rule_index, index, tracker);
-                queue.append(point, moments.unwrap_or(Moments::zeroed()), in_back);
-                window::settle(visit, index, before);
-            }
-            (Content::Take { length, step, time, sequence, label, matched, timed_out }, RuleKind::Pattern(pattern)) => {
-                path = cut(visit, path, length.saturating_sub(1));
-                let follows = visit.store.takes[path].length + 1 == length && u32::from(step) < pattern.steps.len;
-                row = None;
-                if let Some(take) = follows.then(|| visit.add_take(path, step, time, sequence)).flatten() {
-                    visit.release_take(core::mem::replace(&mut path, take));
-                    (visit.store.takes[take].matched, visit.store.takes[take].timed_out) = (matched, timed_out);
-                    row = Some(begin_row(visit, room.take_row(take), label));
-                }
-            }
-            (Content::Run { length, state }, RuleKind::Pattern(pattern)) => {
-                path = cut(visit, path, length);
-                restore_run(
-                    visit,
-                    pattern,
-                    Some(path).filter(|&take| take != NONE && visit.store.takes[take].length == length),
-                    state,
-                );
-            }
-            _ => {}
+    fn restore_source(&mut self, key: usize, input: InputId, stored: &stored::Source<'_>) {
+        self.begin_source(key, input);
+        let source = self.rules.keys.source_mut(key, input).0;
+        (source.is_lossy, source.is_unstamped) = (stored.is_lossy.into(), stored.is_unstamped.into());
+        let Some(stamps) = stored.stamps else { return };
+        (source.offset, source.shift, source.newest) = (stamps.offset.0, stamps.shift.0, stamps.newest.0);
+        (source.last_stamp, source.last_arrival) = (stamps.last_stamp.0, stamps.last_arrival.0);
+        (source.raced, source.strikes, source.has_stamps) = (stamps.raced.0, stamps.strikes, true.into());
+        (source.digest, source.digest_since) = (stamps.digest, stamps.digest_since.0);
+        (source.is_learnt, source.is_guessed) = (stamps.is_learnt.into(), stamps.is_guessed.into());
+        (source.is_stuck, source.is_slow) = (stamps.is_stuck.into(), stamps.is_slow.into());
+        (source.was_believed, source.is_suspect) = (stamps.was_believed.into(), stamps.is_suspect.into());
+        source.interval = stamps.interval.0;
+    }
+
+    fn restore_timelines(&mut self, key: usize, first: usize, stored: &stored::Timeline) {
+        let program = self.rules.program;
+        for (stage, &kind) in program.stages.iter().enumerate().skip(first) {
+            let mut timeline = Timeline::zeroed();
+            (timeline.skew, timeline.scheduled_skew) = (stored.skew.0, stored.scheduled_skew.0);
+            (timeline.wall_shift, timeline.has_own_wall) = (stored.wall_shift.0, stored.has_own_wall.into());
+            timeline.stretch = stored.stretch.0;
+            timeline.delay = if kind == Stage::Sensor { delay(&program, stored.delay) } else { 0 };
+            self.rules.timelines[self.rules.timeline_index(stage, key)] = timeline;
         }
     }
-    visit.release_take(path);
-    if let RuleKind::Pattern(pattern) = &visit.rule.kind {
-        pattern::tidy(visit, pattern);
+
+    fn restore_latest(&mut self, key: Option<usize>, stored: &stored::Latest<'_>, sink: &mut dyn Sink) {
+        let (columns, values, place) = (self.rules.program.columns, &mut self.rules.values, key.unwrap_or(0));
+        let first = columns.partition_point(|column| column.fingerprint < stored.fingerprint);
+        let alike =
+            columns.iter().enumerate().skip(first).take_while(|(_, column)| column.fingerprint == stored.fingerprint);
+        for (index, column) in alike {
+            let is_its_own = (column.stage, column.holds_text) == (stored.stage, stored.holds_text);
+            let is_read = matches!((column.origin, key), (Origin::Readings(_), Some(_)) | (Origin::Sensor(_), None));
+            if !is_read || (!is_its_own && values.latest_in(index, place).has_value()) {
+                continue;
+            }
+            if let Some((wall, previous)) = stored.previous
+                && values.set(index, place, previous).is_ok()
+            {
+                values.stamp_mut(index, place).wall = wall.0;
+                values.push_down(index, place);
+            }
+            let retained = stored.retained_digest.into();
+            *values.stamp_mut(index, place) = Stamp { time: stored.time.0, wall: stored.wall.0, retained };
+            values.columns[index].is_awaited = stored.is_awaited.into();
+            if let (Err(misfit), true) = (values.set(index, place, stored.value), is_its_own) {
+                sink.loss(Loss { key: key.map_or("", |key| self.rules.keys.name(key)), kind: misfit.of(column.field) });
+            }
+        }
     }
 }
 
-fn begin_row(visit: &mut Visit<'_, '_>, start: usize, label: i64) -> usize {
-    let words = visit.room().row_words as usize;
-    visit.store.words[start..][..words].fill(0);
-    visit.store.words[start] = label as u64;
-    start
-}
-
-/// Shortens the held path to at most `length` takes.
-fn cut(visit: &mut Visit<'_, '_>, path: ItemId, length: u32) -> ItemId {
-    let shorter = pattern::ancestor(&visit.store.takes, path, length);
-    visit.hold_take(shorter);
-    visit.release_take(path);
-    shorter
-}
-
-/// `take` is `None` if there was no room for the run's readings.
-fn restore_run(visit: &mut Visit<'_, '_>, pattern: &Pattern, take: Option<ItemId>, state: RunState) {
-    let is_known = |&take: &ItemId| {
-        let waits = pattern::waits_after(visit.program, pattern, visit.store.takes[take].step);
-        pattern::bits(state.waiting).all(|index| index < waits.len())
-    };
-    match take.filter(is_known) {
-        Some(take) => visit.add_run(pattern, take, state, NONE),
-        None => visit.report_dropped_run(),
-    }
+fn placed(held: &stored::Held<'_>, input: InputId) -> Placed {
+    let mut placed = Placed::zeroed();
+    (placed.time, placed.at, placed.turn, placed.input) = (held.time.0, held.at.0, held.turn.0, input);
+    (placed.wall, placed.hour, placed.has_own_wall) = (held.wall.0, held.hour.0, held.has_own_wall.into());
+    (placed.uncertainty, placed.stretch) = (held.uncertainty.0, held.stretch.0);
+    (placed.digest, placed.outage) = (held.digest, held.outage);
+    (placed.is_stamped, placed.is_overtaken) = (held.is_stamped.into(), held.is_overtaken.into());
+    (placed.is_retained, placed.is_degraded) = (held.is_retained.into(), held.is_degraded.into());
+    placed
 }

@@ -12,6 +12,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(book) = Rulebook::from_sources(&Sources::from_text(name, text)) else { return };
     // A test may rightly ask for years of reminders.
     if book.footprint.words <= MOST_WORDS && !text.contains("repeat") {
-        book.config.tests.iter().take(1).for_each(|test| drop(edgecep::rule_test::run(&book, test)));
+        book.config.tests.iter().take(1).for_each(|test| drop(edgecep::tools::rule_test::run(&book, test)));
     }
 });

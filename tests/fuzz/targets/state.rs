@@ -4,16 +4,17 @@
 use std::sync::{Arc, LazyLock};
 
 use edgecep::compile::Rulebook;
+use edgecep::durable::format::FORMAT_VERSION;
 use edgecep_tests::simulation::World;
 use edgecep_tests::{book, files, path};
 
 const HEADER_BYTES: usize = 12;
 
 static BOOK: LazyLock<Arc<Rulebook>> = LazyLock::new(|| book(include_str!("../../golden/edgecep.toml")));
-static GOLDEN: LazyLock<Vec<(String, Vec<u8>)>> = LazyLock::new(|| {
-    let read =
-        |file: std::path::PathBuf| (file.file_name().unwrap().to_str().unwrap().into(), std::fs::read(file).unwrap());
-    files(&path("tests/golden/v1"), "").into_iter().map(read).collect()
+/// The files of each format version, as name and content.
+static GOLDEN: LazyLock<Vec<Vec<(String, Vec<u8>)>>> = LazyLock::new(|| {
+    let read = |file: std::path::PathBuf| (file.file_name().unwrap().to_str().unwrap().into(), std::fs::read(file).unwrap());
+    (1..=FORMAT_VERSION).map(|version| files(&path(&format!("tests/golden/v{version}")), "").into_iter().map(read).collect()).collect()
 });
 
 fn seal(mut rest: &mut [u8]) {
@@ -28,16 +29,18 @@ fn seal(mut rest: &mut [u8]) {
 
 fn open_with(bytes: &[u8]) {
     let mut world = World::new(BOOK.clone());
-    // The file that is replaced is the one of the nearest size.
-    let (replaced, _) = GOLDEN.iter().min_by_key(|(_, golden)| golden.len().abs_diff(bytes.len())).unwrap();
-    GOLDEN.iter().for_each(|(name, golden)| world.disk.platter().file_mut(name).clone_from(golden));
+    // The file that is replaced is the one of its version and of the nearest size.
+    let golden = &GOLDEN[usize::from(bytes.get(2).map_or(1, |version| *version).clamp(1, FORMAT_VERSION)) - 1];
+    let (replaced, _) = golden.iter().min_by_key(|(_, golden)| golden.len().abs_diff(bytes.len())).unwrap();
+    golden.iter().for_each(|(name, content)| world.disk.platter().file_mut(name).clone_from(content));
     *world.disk.platter().file_mut(replaced) = bytes.into();
     seal(world.disk.platter().file_mut(replaced));
-    world.start();
+    // State of a later version is refused.
+    let _ = world.try_start();
     world.publish("sensors/a", r#"{"v":9,"state":"busy"}"#);
-    if let Some(station) = &mut world.station {
-        while let Some(letter) = station.store.outbox.letter_from(0) {
-            station.store.outbox.acknowledge(letter.number + 1);
+    if let Some(durable) = world.agent.as_mut().map(|agent| &mut agent.durable) {
+        while let Some(entry) = durable.store.outbox.entry_from(0) {
+            durable.store.outbox.acknowledge(entry.number + 1);
         }
     }
     world.upstream_is_up = false;

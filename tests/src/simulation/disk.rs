@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use edgecep::store::{Disk, DiskFile, Handle};
+use edgecep::durable::store::{Disk, DiskFile, Handle};
 use fastrand::Rng;
 
 /// Far smaller than a real one, so that most writes can be torn.
@@ -25,6 +25,8 @@ pub struct Platter {
     /// The process dies after this many more changes, and nothing that it does from then on counts.
     pub life: Option<u32>,
     pub is_full: bool,
+    /// Every read of a file fails.
+    pub is_unreadable: bool,
     /// As if the agent had left out its syncs.
     pub ignores_syncs: bool,
 }
@@ -51,13 +53,14 @@ impl Platter {
         Ok(())
     }
 
-    pub fn cut_power(&mut self, random: &mut Rng) {
+    /// Unless it `tears`, none of what was not synced survives.
+    pub fn cut_power(&mut self, random: &mut Rng, tears: bool) {
         self.name_history.push(self.names.clone());
         self.names = self.name_history.swap_remove(random.usize(..self.name_history.len()));
         self.name_history.clear();
-        let luck = random.f32();
+        let luck = if tears { random.f32() } else { 0.0 };
         for Inode { cached, durable } in &mut self.inodes {
-            durable.resize(if random.bool() { cached.len() } else { durable.len() }, 0);
+            durable.resize(if tears && random.bool() { cached.len() } else { durable.len() }, 0);
             let sectors = durable.chunks_mut(SECTOR).zip(cached.chunks(SECTOR)).filter(|_| random.f32() < luck);
             sectors.for_each(|(old, new)| old.iter_mut().zip(new).for_each(|(old, new)| *old = *new));
             cached.clone_from(durable);
@@ -128,6 +131,9 @@ impl DiskFile for SimulatedFile {
     }
 
     fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        if self.0.platter().is_unreadable {
+            return Err(io::Error::other("Input/output error"));
+        }
         io::Read::read(&mut self.0.platter().inodes[self.1].cached.get(offset as usize..).unwrap_or_default(), buffer)
     }
 

@@ -1,5 +1,6 @@
-//! A gateway whose time, disk and brokers are simulated, around the real pipeline and store.
+//! The real pipeline, store and catching up in virtual time, with a disk and brokers that misbehave on demand.
 
+mod broker;
 mod disk;
 mod world;
 

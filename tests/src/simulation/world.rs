@@ -1,178 +1,194 @@
-//! A gateway in virtual time: the real station, between a source broker and an upstream that are models.
+//! A gateway in virtual time: the real agent less its sockets, between a source broker and an upstream that are models.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::Json;
 use edgecep::compile::Rulebook;
 use edgecep::decode::Message;
-use edgecep::pipeline::Entry;
-use edgecep::station::{Clocks, Delivery, Post, Station};
-use edgecep::store::Chore;
-use edgecep_core::{Micros, SECOND, Timestamp};
+use edgecep::durable::store::SyncJob;
+use edgecep::durable::{Clocks, Delivery, DurablePipeline, Router};
+use edgecep::mqtt::catch_up::{CatchUp, Liveness, QUIET};
+use edgecep_core::{Micros, Timestamp};
 
+use super::broker::{Broker, Packet};
 use super::disk::SimulatedDisk;
+use crate::Json;
 
-/// How long the card takes over a chore.
+/// How long the card takes over a sync job.
 const CARD_DELAY: Micros = 20_000;
-/// A year after the sensors' stamps begin, so that no step of the wall clock puts those in the future.
-const WALL_START: Micros = (crate::START_MS / 1000 + 365 * 86_400) * SECOND;
+/// How long packets take when the network is slow.
+const NETWORK_DELAY: Micros = 30_000;
 
-struct Queued {
-    topic: String,
-    payload: Vec<u8>,
-    packet_id: u16,
-    was_sent: bool,
+pub struct Agent {
+    pub durable: DurablePipeline,
+    catch_up: CatchUp,
+    link: Option<Liveness>,
+    job: Option<(SyncJob, Micros)>,
+    next_to_send: u64,
+    /// When it means to wake, by its own clock.
+    due: Micros,
 }
 
 pub struct World {
     pub book: Arc<Rulebook>,
     pub disk: SimulatedDisk,
-    pub station: Option<Station>,
+    pub source: Broker,
+    pub agent: Option<Agent>,
+    /// The process has been stopped, and not killed.
+    pub is_stopped: bool,
     pub journal_bytes: u64,
     pub time: Micros,
     pub wall_offset: Micros,
+    pub wall_is_set: bool,
     pub booted_at: Micros,
-    chore: Option<(Chore, Micros)>,
-    /// Messages that the source has had no acknowledgement for.
-    queue: VecDeque<Queued>,
-    /// How many of those this connection has been sent.
-    in_flight: usize,
-    last_packet_id: u16,
     /// As if the agent had left out its check for repeats.
     pub hides_repeats: bool,
+    /// As if it took the source for complete as soon as it was connected.
+    pub skips_catching_up: bool,
     pub upstream_is_up: bool,
-    /// The ids of alerts that the agent has posted since it last wrote them out, and of those before, with when.
-    posting: Rc<RefCell<Vec<String>>>,
-    pub posted: Vec<(Micros, String)>,
+    /// The ids of alerts that the agent has made since it last wrote them out, and of those before, with when.
+    unwritten: Rc<RefCell<Vec<String>>>,
+    pub written: Vec<(Micros, String)>,
     /// All that upstream has received.
     pub received: Vec<Json>,
-    next_to_send: u64,
 }
 
 impl World {
+    /// At its time 0, the gateway's clock shows [`START_MS`](crate::START_MS).
     pub fn new(book: Arc<Rulebook>) -> World {
+        let mut source = Broker::default();
+        source.has_session = true;
         World {
             book,
             disk: SimulatedDisk::default(),
-            station: None,
+            source,
+            agent: None,
+            is_stopped: false,
             journal_bytes: 1500,
             time: 0,
-            wall_offset: WALL_START,
+            wall_offset: crate::START_MS * 1000,
+            wall_is_set: true,
             booted_at: 0,
-            chore: None,
-            queue: VecDeque::new(),
-            in_flight: 0,
-            last_packet_id: 65_500,
             hides_repeats: false,
+            skips_catching_up: false,
             upstream_is_up: true,
-            posting: Rc::default(),
-            posted: Vec::new(),
+            unwritten: Rc::default(),
+            written: Vec::new(),
             received: Vec::new(),
-            next_to_send: 0,
         }
     }
 
     fn clocks(&self) -> Clocks {
-        Clocks { uptime: self.time - self.booted_at, wall: Timestamp(self.time + self.wall_offset), wall_is_set: true }
+        Clocks {
+            uptime: self.time - self.booted_at,
+            wall: Timestamp(self.time + self.wall_offset),
+            wall_is_set: self.wall_is_set,
+        }
     }
 
     pub fn is_dead(&self) -> bool {
         self.disk.platter().is_dead()
     }
 
+    /// The running agent's.
+    pub fn durable(&mut self) -> &mut DurablePipeline {
+        &mut self.agent.as_mut().expect("the agent is running").durable
+    }
+
     /// Starts the agent, which has yet to hear from its source.
-    pub fn start(&mut self) {
-        let posting = self.posting.clone();
-        let post = Post::new(Box::new(move |alert| {
-            posting
+    pub fn try_start(&mut self) -> Result<(), String> {
+        let unwritten = self.unwritten.clone();
+        let router = Router::new(Box::new(move |alert| {
+            unwritten
                 .borrow_mut()
                 .extend((!alert.is_notice()).then(|| String::from_utf8_lossy(&alert.json[7..23]).into()))
         }));
-        let boot = format!("boot at {}", self.booted_at);
-        self.station = Some(
-            Station::open(
-                Arc::new(self.disk.clone()),
-                self.book.clone(),
-                (&boot, self.clocks()),
-                post,
-                self.journal_bytes,
-            )
-            .unwrap(),
-        );
-        (self.in_flight, self.next_to_send) = (0, 0);
+        let (disk, boot) = (Arc::new(self.disk.clone()), format!("boot at {}", self.booted_at));
+        let durable =
+            DurablePipeline::open(disk, self.book.clone(), (&boot, self.clocks()), router, self.journal_bytes);
+        let durable = durable.map_err(|error| format!("{error:#}"))?;
+        let (catch_up, due) = (CatchUp::new(&durable), Micros::MAX);
+        self.agent = Some(Agent { durable, catch_up, link: None, job: None, next_to_send: 0, due });
+        Ok(())
+    }
+
+    pub fn start(&mut self) {
+        self.try_start().unwrap();
     }
 
     pub fn kill(&mut self) {
-        (self.station, self.chore, self.disk.platter().life) = (None, None, None);
-        self.posting.borrow_mut().clear();
+        (self.agent, self.is_stopped, self.disk.platter().life) = (None, false, None);
+        self.source.disconnect();
+        self.unwritten.borrow_mut().clear();
     }
 
     pub fn publish(&mut self, topic: &str, payload: impl Into<Vec<u8>>) {
-        self.last_packet_id = self.last_packet_id.checked_add(1).unwrap_or(1);
-        self.queue.push_back(Queued {
-            topic: topic.into(),
-            payload: payload.into(),
-            packet_id: self.last_packet_id,
-            was_sent: false,
-        });
+        self.source.publish(topic, payload.into(), 1);
     }
 
-    /// One turn of the agent. Acknowledgements in both directions arrive only if `acks_arrive`, and else with later ones.
-    pub fn turn(&mut self, acks_arrive: bool) {
+    /// One turn of the agent, as the daemon takes it. What it sends arrives at once only if the network `is_quick`.
+    pub fn turn(&mut self, is_quick: bool) {
         let clocks = self.clocks();
-        let Some(station) = &mut self.station else { return };
-        station.set_time(clocks);
-        if let Some((chore, _)) = self.chore.take_if(|(_, done_at)| *done_at <= self.time) {
-            station.chore_done(chore.run());
+        let Some(agent) = self.agent.as_mut().filter(|_| !self.is_stopped) else { return };
+        let before = agent.durable.now();
+        agent.durable.set_time(clocks);
+        agent.catch_up.woke(&mut agent.durable, before, agent.due);
+        if let Some((job, _)) = agent.job.take_if(|(_, done_at)| *done_at <= self.time) {
+            agent.durable.sync_done(job.run());
         }
-        for queued in self.queue.iter_mut().skip(std::mem::replace(&mut self.in_flight, usize::MAX)) {
-            let delivery = Delivery {
-                packet_id: queued.packet_id,
-                is_repeat: std::mem::replace(&mut queued.was_sent, true) && !self.hides_repeats,
-            };
-            station
-                .receive(Message { topic: &queued.topic, payload: &queued.payload, retained: false }, Some(delivery));
-        }
-        self.in_flight = self.queue.len();
-        if !station.state.pipeline.engine().is_listening() {
-            station.enter(Entry::SourceRestored);
-        } else if station.next_deadline().is_some_and(|due| due <= station.now()) {
-            station.enter(Entry::Advance);
-        }
-        station.commit();
+        self.source.listen(self.time);
+        agent.attend_link(&mut self.source, self.skips_catching_up);
+        let acknowledgements = agent.read(&mut self.source, self.hides_repeats);
+        let Agent { durable, catch_up, link, .. } = agent;
+        catch_up.after_reading(durable, *link, || "the model is away".into());
+        durable.commit();
         if self.disk.platter().is_dead() {
             return;
         }
-        self.posted.extend(self.posting.take().into_iter().map(|id| (self.time, id)));
-        self.chore = self.chore.take().or_else(|| Some((station.chore()?, self.time + CARD_DELAY)));
-        while let Some(letter) =
-            self.upstream_is_up.then(|| station.store.outbox.letter_from(self.next_to_send)).flatten()
+        self.written.extend(self.unwritten.take().into_iter().map(|id| (self.time, id)));
+        agent.job = agent.job.take().or_else(|| Some((durable.sync_job()?, self.time + CARD_DELAY)));
+        while let Some(entry) =
+            self.upstream_is_up.then(|| durable.store.outbox.entry_from(agent.next_to_send)).flatten()
         {
-            self.received.push(serde_json::from_str(&letter.payload).unwrap());
-            self.next_to_send = letter.number + 1;
+            self.received.push(serde_json::from_str(&entry.payload).unwrap());
+            agent.next_to_send = entry.number + 1;
         }
-        if acks_arrive {
-            self.queue.drain(..std::mem::take(&mut self.in_flight));
-            station.store.outbox.acknowledge(self.next_to_send);
-            station.commit();
+        if let Some(link) = link {
+            let pings =
+                link.pinged_at.is_none() && (catch_up.wants_ping(durable) || link.heard_at + QUIET <= durable.now());
+            link.pinged_at = link.pinged_at.or(pings.then_some(durable.now()));
+            self.source.send(acknowledgements, pings);
         }
+        if is_quick {
+            self.source.listen(self.time);
+            durable.store.outbox.acknowledge(agent.next_to_send);
+            durable.commit();
+        }
+        let ping = link.filter(|link| link.pinged_at.is_none()).map(|link| link.heard_at + QUIET);
+        agent.due = [catch_up.next_due(durable, *link), durable.next_duty(), ping]
+            .into_iter()
+            .flatten()
+            .min()
+            .unwrap_or(Micros::MAX);
+    }
+
+    fn next_turn(&self) -> Option<Micros> {
+        let agent = self.agent.as_ref().filter(|_| !self.is_stopped)?;
+        let wakes = [
+            (agent.due < Micros::MAX).then(|| self.time + (agent.due - agent.durable.now()).max(1)),
+            agent.job.as_ref().map(|job| job.1),
+            self.source.has_packets().then_some(self.time),
+            self.source.has_unheard().then_some(self.time + NETWORK_DELAY),
+        ];
+        wakes.into_iter().flatten().min()
     }
 
     /// Lets time pass, with a turn whenever the agent would wake. It stops early if the agent dies.
-    pub fn run_until(&mut self, end: Micros, mut acks_arrive: impl FnMut() -> bool) {
+    pub fn run_until(&mut self, end: Micros, mut is_quick: impl FnMut() -> bool) {
         loop {
-            self.turn(acks_arrive());
-            let wakes = self.station.as_mut().and_then(|station| {
-                Some([station.next_deadline(), station.next_duty()].into_iter().flatten().min()? - station.now())
-            });
-            let next = [wakes.map(|after| self.time + after.max(1)), self.chore.as_ref().map(|chore| chore.1)]
-                .into_iter()
-                .flatten()
-                .min();
-            match next.filter(|&next| next < end) {
+            self.turn(is_quick());
+            match self.next_turn().filter(|&next| next < end || next == self.time) {
                 _ if self.is_dead() => return,
                 Some(next) => self.time = next,
                 None => return self.time = end,
@@ -186,13 +202,14 @@ impl World {
 
     /// Each alert that upstream has, once and without notices. A repeat must be the same alert.
     pub fn alerts(&self) -> Result<Vec<Json>, String> {
-        let mut alerts: Vec<Json> = Vec::new();
-        for mut alert in self.received.iter().filter(|alert| alert["kind"] != "notice").cloned() {
-            alert.as_object_mut().unwrap().remove("degraded");
-            match alerts.iter().find(|known| known["id"] == alert["id"]) {
-                Some(known) if *known != alert => return Err(format!("one id for {known} and {alert}")),
+        let (mut alerts, mut known) = (Vec::new(), std::collections::HashMap::new());
+        for alert in self.received.iter().filter(|alert| alert["kind"] != "notice") {
+            let mut content = alert.clone();
+            content.as_object_mut().unwrap().remove("degraded");
+            match known.insert(alert["id"].to_string(), content.clone()) {
+                Some(earlier) if earlier != content => return Err(format!("one id for {earlier} and {content}")),
                 Some(_) => {}
-                None => alerts.push(alert),
+                None => alerts.push(alert.clone()),
             }
         }
         Ok(alerts)
@@ -200,5 +217,42 @@ impl World {
 
     pub fn notices(&self, code: &str) -> Vec<&Json> {
         self.received.iter().filter(|notice| notice["kind"] == "notice" && notice["key"] == code).collect()
+    }
+}
+
+impl Agent {
+    fn attend_link(&mut self, source: &mut Broker, skips_catching_up: bool) {
+        if let Some(link) = self.link.take_if(|_| !source.is_connected) {
+            self.catch_up.disconnected(&mut self.durable, link);
+        }
+        if self.link.is_none() && !source.is_unreachable && !source.is_frozen {
+            self.link = Some(Liveness { heard_at: self.durable.now(), ..Liveness::default() });
+            self.catch_up.connected(&mut self.durable, source.connect());
+            self.catch_up.subscribed(&mut self.durable);
+            (0..2).filter(|_| skips_catching_up).for_each(|_| self.catch_up.pong(&mut self.durable));
+        }
+    }
+
+    /// Returns how many messages need acknowledging.
+    fn read(&mut self, source: &mut Broker, hides_repeats: bool) -> usize {
+        let (Agent { durable, catch_up, link: Some(link), .. }, mut acknowledgements) = (self, 0) else { return 0 };
+        catch_up.before_reading(durable, *link);
+        while let Some(packet) = source.next_packet() {
+            link.heard_at = durable.now();
+            let Packet::Publish(message) = packet else {
+                link.pinged_at = None;
+                catch_up.pong(durable);
+                continue;
+            };
+            let delivery = message
+                .packet_id
+                .map(|packet_id| Delivery { packet_id, is_repeat: message.is_repeat && !hides_repeats });
+            durable.receive(Message { topic: &message.topic, payload: &message.payload, retained: false }, delivery);
+            if delivery.is_some() {
+                acknowledgements += 1;
+                catch_up.delivery();
+            }
+        }
+        acknowledgements
     }
 }

@@ -1,18 +1,16 @@
-//! Makes a reading of a draft: settles its key, and adds what the configuration knows of that sensor.
+//! Makes a reading of a draft: settles its key, and which of that sensor's devices it is from.
 
 use std::mem::take;
 use std::num::NonZeroU32;
 
-use edgecep_core::Value;
-
 use super::{Draft, Drafting};
 use crate::config::input::Tags;
-use crate::decode::batch::{self, Batch, Item, Place};
+use crate::decode::batch::{Batch, Item, Place};
 use crate::decode::{Collector, Problem, Raw};
 
 impl Drafting<'_> {
     /// Ends the message. If it had no records, it is itself the reading.
-    #[inline(always)]
+    #[inline]
     pub fn finish(&mut self) {
         if self.records == 0 {
             self.commit();
@@ -28,18 +26,19 @@ impl Drafting<'_> {
         }
     }
 
-    #[inline(never)]
     fn resolve_tag(&mut self, tags: &Tags) {
         let (name, value) = (take(&mut self.workspace.tag_name), take(&mut self.workspace.tag_value));
         if !self.draft.is_bad_quality && !name.is_empty() {
             let split = tags.split.as_deref().and_then(|mark| name.rsplit_once(mark));
-            split.iter().for_each(|(sensor, _)| self.own_key(sensor));
+            if let Some((sensor, _)) = split {
+                self.own_key(sensor);
+            }
             self.tag(split.map_or(&name, |(_, field)| field), Raw::Text(&value));
         }
         (self.workspace.tag_name, self.workspace.tag_value) = (name, value);
     }
 
-    #[inline(always)]
+    #[inline]
     fn key(&mut self) -> Place {
         match (self.plan.key_parts, self.workspace.key_parts.last()) {
             (0, _) if self.draft.own_key.range().is_empty() => self.keep_key(self.default_key),
@@ -49,7 +48,6 @@ impl Drafting<'_> {
         }
     }
 
-    #[inline(never)]
     fn join_key_parts(&mut self) -> Place {
         let (start, keys) = (self.batch.keys.len(), &mut self.batch.keys);
         let places =
@@ -63,7 +61,7 @@ impl Drafting<'_> {
         Place::new(start..keys.len())
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn commit(&mut self) {
         if let Some(tags) = &self.plan.input.tags {
             self.resolve_tag(tags);
@@ -75,17 +73,18 @@ impl Drafting<'_> {
         if key.range().is_empty() {
             self.problem = Some(Problem::NoKey);
             return;
-        } else if !self.book.config.sensors.is_empty() {
-            (key, device) = self.add_settings(key);
+        } else if self.book.config.sensors.has_aliases()
+            && let Some((sensor, place)) = self.book.config.sensors.known_as(&self.batch.keys[key.range()])
+        {
+            (key, device) = (self.keep_key(sensor), place);
         }
         let Draft { stamp, unique, tag, first_value, .. } = self.draft;
         let (input, values) =
-            (self.book.lane(self.plan.index, device), Place::new(first_value..self.batch.values.len()));
+            (self.book.source(self.plan.index, device), Place::new(first_value..self.batch.values.len()));
         self.batch.items.push(Item { input, retained: self.retained, stamp, unique, key, values, tag });
     }
 
     /// Only a message that has been read to its end can count as the last of its sensors.
-    #[inline(never)]
     fn drop_repeats(&mut self) {
         let Batch { items, keys, values, .. } = self.batch;
         let is_repeat = |item: &mut Item| {
@@ -94,18 +93,5 @@ impl Drafting<'_> {
             self.workspace.repeats.has(key, source, values, self.near, self.plan.input.drop_repeats)
         };
         items.extract_if(self.start.items.., is_repeat).for_each(drop);
-    }
-
-    /// Adds what `[sensors]` says of a device. Returns its sensor's key, and which of that one's devices it is.
-    #[inline(never)]
-    fn add_settings(&mut self, name: Place) -> (Place, usize) {
-        let sensors = &self.book.config.sensors;
-        let known = sensors.known_as(&self.batch.keys[name.range()]);
-        let (key, device) = known.map_or((name, 0), |(key, device)| (self.keep_key(key), device));
-        for (field, setting) in &self.workspace.settings {
-            let value = sensors.get(&self.batch.keys[key.range()], setting).unwrap_or(Value::Unset);
-            batch::pack(&mut self.batch.values, *field, value);
-        }
-        (key, device)
     }
 }

@@ -125,7 +125,7 @@ impl<'a> Drafting<'a> {
     }
 
     /// Takes a value for which there is a plan.
-    #[inline(always)]
+    #[inline]
     pub fn apply(&mut self, path: &Path, raw: Raw<'_>) {
         let mut is_some = false;
         // A path has several targets only if several short names share it.
@@ -136,13 +136,12 @@ impl<'a> Drafting<'a> {
         self.draft.has_value |= is_some && !path.is_label;
     }
 
-    #[inline(never)]
     fn apply_rarely(&mut self, target: &Target, raw: Raw<'_>) -> bool {
         self.apply_to(target, raw)
     }
 
     /// Returns whether a field has been given a value.
-    #[inline(always)]
+    #[inline]
     fn apply_to(&mut self, target: &Target, raw: Raw<'_>) -> bool {
         match (target, raw) {
             (Target::Field { field, words, cleaning }, _) => {
@@ -155,7 +154,7 @@ impl<'a> Drafting<'a> {
         false
     }
 
-    #[inline(always)]
+    #[inline]
     fn take_field(&mut self, field: Option<FieldId>, words: Words, cleaning: Option<&Cleaning>, raw: Raw<'_>) -> bool {
         let value = raw.value(words == Words::Compared);
         let Some(value) =
@@ -177,20 +176,19 @@ impl<'a> Drafting<'a> {
         true
     }
 
-    #[inline(always)]
+    #[inline]
     fn keep_key(&mut self, text: &str) -> Place {
         let start = self.batch.keys.len();
         self.batch.keys.push_str(cut(text, self.book.config.limits.key_bytes.into()));
         Place::new(start..self.batch.keys.len())
     }
 
-    #[inline(always)]
+    #[inline]
     fn keep_key_part(&mut self, part: usize, text: &str) {
         let place = self.keep_key(text);
         self.workspace.key_parts.push((part, place));
     }
 
-    #[inline(never)]
     fn take_other(&mut self, target: &Target, raw: Raw<'_>) {
         let mut scratch = Spelling::new();
         let (Some(text), draft) = (raw.spelling(&mut scratch), &mut self.draft) else {

@@ -1,8 +1,6 @@
 //! What the drafting of readings keeps between messages.
 
-use edgecep_core::FieldId;
-
-use crate::compile::{FieldOrigin, Rulebook};
+use crate::compile::Rulebook;
 use crate::decode::FieldSurvey;
 use crate::decode::batch::Place;
 use crate::decode::repeats::Repeats;
@@ -13,20 +11,16 @@ pub struct Workspace {
     pub(super) tag_name: String,
     pub(super) tag_value: String,
     pub survey: FieldSurvey,
-    pub(super) settings: Vec<(FieldId, String)>,
     pub(super) repeats: Repeats,
 }
 
 impl Workspace {
     pub fn new(book: &Rulebook) -> Workspace {
-        let settings =
-            book.compiled.fields_from(FieldOrigin::Setting).map(|(field, name)| (field, name.into())).collect();
         Workspace {
             key_parts: Vec::new(),
             tag_name: String::new(),
             tag_value: String::new(),
             survey: FieldSurvey::new(book),
-            settings,
             repeats: Repeats::default(),
         }
     }

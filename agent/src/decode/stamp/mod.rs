@@ -49,7 +49,7 @@ fn is_compact_date(text: &str) -> bool {
 }
 
 /// The commonest stamp: a whole number since 1970.
-#[inline(always)]
+#[inline]
 pub fn from_digits(text: &str) -> Option<Timestamp> {
     atoi_simd::parse::<i64, false, false>(text.as_bytes()).ok().filter(|_| !is_compact_date(text)).map(from_whole_epoch)
 }

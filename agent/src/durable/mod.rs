@@ -1,0 +1,333 @@
+//! The pipeline, made durable: all that decides an alert is journalled first, and alerts go to the outbox.
+//!
+//! It has no socket, thread or clock, so a simulation can crash it at any write.
+
+pub mod format;
+mod recovery;
+mod router;
+pub mod store;
+
+use std::io;
+use std::sync::Arc;
+
+use edgecep_core::snapshot::Bounded;
+use edgecep_core::{Micros, Timestamp};
+
+use self::format::Record;
+pub use self::router::{RecentAlert, Router, Watcher};
+use self::store::{Session, Store, SyncJob};
+use crate::alert::Notice;
+use crate::compile::Rulebook;
+use crate::decode::{Batch, Decoded, Decoder, Message};
+use crate::pipeline::Pipeline;
+use crate::units::{MILLISECOND, MINUTE};
+
+/// The wall clock has been stepped, if it is further than this from where it should be.
+const WALL_TOLERANCE: Micros = 20 * MILLISECOND;
+/// A damaged frame costs all its records, so a busy source is journalled in pieces of this size.
+const FRAME_BYTES: usize = 32 << 10;
+/// While a deadline is pending, the journal notes this often that the agent was still listening.
+const ALIVE_INTERVAL: Micros = MINUTE;
+const MAX_LISTED_ALARMS: usize = 200;
+
+/// What the gateway's clocks show.
+#[derive(Clone, Copy, Debug)]
+pub struct Clocks {
+    pub uptime: Micros,
+    pub wall: Timestamp,
+    pub wall_is_set: bool,
+}
+
+/// How the broker marked a message that needs acknowledging.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    pub packet_id: u16,
+    /// It may have been sent before.
+    pub is_repeat: bool,
+}
+
+/// All that a journal's records act on.
+pub struct State {
+    pub pipeline: Pipeline,
+    pub decoder: Decoder,
+    pub session: Session,
+    /// See [`format::Header::numbering`].
+    numbering: u16,
+}
+
+impl State {
+    fn new(book: &Arc<Rulebook>) -> anyhow::Result<State> {
+        Ok(State {
+            pipeline: Pipeline::new(book.clone())?,
+            decoder: Decoder::new(book),
+            session: Session::default(),
+            numbering: present_numbering(book),
+        })
+    }
+
+    /// New rules need compiling, so they come through [`State::reconfigure`] instead.
+    #[inline]
+    fn apply(&mut self, now: Micros, record: Record<'_>, output: &mut router::Routing<'_>) {
+        match record {
+            Record::Reading(reading) => self.pipeline.read(now, reading.into(), output),
+            Record::Advance => self.pipeline.advance(now, output),
+            Record::WallClock { time, is_set } => self.pipeline.set_wall_clock(now, Timestamp(time), is_set),
+            Record::SourceLost { since } => self.pipeline.source_lost(since, now),
+            Record::SourceRestored => self.pipeline.source_restored(now, output),
+            Record::Shelve { rule, key, length, reason } => {
+                self.pipeline.shelve(now, (rule, key), length.0, reason, output)
+            }
+            Record::Delivery(delivery) => self.session.note(delivery),
+            Record::NewSession => {
+                self.session.start_afresh();
+                self.pipeline.backlog_lost();
+            }
+            Record::Subscribed(filters) => self.session.subscribed = filters,
+            Record::Birth(birth) => _ = self.decoder.formats.births.learn(birth.into()),
+            Record::Boot(boot) => self.session.boot = boot,
+            Record::Rules(_) => {}
+        }
+    }
+
+    fn reconfigure(&mut self, book: Arc<Rulebook>, output: &mut router::Routing<'_>) -> anyhow::Result<()> {
+        self.pipeline.reconfigure(book.clone(), output)?;
+        self.decoder.formats = std::mem::replace(&mut self.decoder, Decoder::new(&book)).formats;
+        self.numbering = present_numbering(&book);
+        Ok(())
+    }
+}
+
+/// See [`format::Header::numbering`].
+fn numbering<'a>(book: &'a Rulebook, fields: impl Iterator<Item = &'a str>) -> u16 {
+    let program = book.program();
+    let names = fields.chain(program.inputs.iter().map(|input| program.str(input.name)));
+    names.fold(0, |hash, name| xxhash_rust::xxh64::xxh64(name.as_bytes(), hash)) as u16
+}
+
+fn present_numbering(book: &Rulebook) -> u16 {
+    numbering(book, book.compiled.field_infos.iter().map(|info| info.name.as_str()))
+}
+
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Traffic {
+    pub messages: u64,
+    pub readings: u64,
+    /// Messages that the broker sent again, and that were not counted again.
+    pub repeats: u64,
+}
+
+pub struct DurablePipeline {
+    pub state: State,
+    pub store: Store,
+    pub router: Router,
+    pub traffic: Traffic,
+    /// If state was found: the last time at which the agent before is known to have run.
+    pub stopped_at: Option<Micros>,
+    /// The engine's clock.
+    now: Micros,
+    last_journalled: Micros,
+    batch: Batch,
+    disk_fault_is_told: bool,
+}
+
+impl DurablePipeline {
+    pub fn book(&self) -> &Arc<Rulebook> {
+        self.state.pipeline.book()
+    }
+
+    pub fn now(&self) -> Micros {
+        self.now
+    }
+
+    /// The engine's clock at this uptime.
+    pub fn time_at(&self, uptime: Micros) -> Micros {
+        uptime + self.state.session.boot.offset
+    }
+
+    /// Reads the clocks. All that follows happens at this time.
+    pub fn set_time(&mut self, clocks: Clocks) {
+        // A frame has one time.
+        self.store.commit(self.now);
+        self.now = self.now.max(self.time_at(clocks.uptime));
+        let is_stepped = (clocks.wall.0 - self.wall().0).abs() > WALL_TOLERANCE;
+        if is_stepped || clocks.wall_is_set != self.state.pipeline.clock_is_set() {
+            self.record(Record::WallClock { time: clocks.wall.0, is_set: clocks.wall_is_set });
+        }
+    }
+
+    #[inline]
+    fn record(&mut self, record: Record<'_>) {
+        self.store.journal.push(self.now, self.state.numbering, &record);
+        self.last_journalled = self.now;
+        self.state.apply(self.now, record, &mut self.router.of_next_frame(&mut self.store));
+    }
+
+    /// Lets time pass.
+    pub fn advance(&mut self) {
+        self.record(Record::Advance);
+    }
+
+    pub fn source_lost(&mut self, since: Micros) {
+        self.record(Record::SourceLost { since });
+    }
+
+    pub fn source_restored(&mut self) {
+        self.record(Record::SourceRestored);
+    }
+
+    /// Takes in a message, unless it is one that the broker repeats after a lost acknowledgement.
+    pub fn receive(&mut self, message: Message<'_>, delivery: Option<Delivery>) {
+        let identity = delivery.map(|delivery| store::delivery(delivery.packet_id, message));
+        if delivery
+            .zip(identity)
+            .is_some_and(|(delivery, identity)| delivery.is_repeat && self.state.session.has_had(identity))
+        {
+            self.traffic.repeats += 1;
+            return;
+        }
+        let mut batch = std::mem::take(&mut self.batch);
+        batch.clear();
+        let outcome = self.state.decoder.decode(message, self.wall(), &mut batch);
+        self.traffic.messages += u64::from(outcome.is_wanted);
+        self.traffic.readings += batch.items.len() as u64;
+        if let Some(problem) = &outcome.problem {
+            self.state.pipeline.notices().note_problem(message.topic, problem);
+        }
+        while let Some(birth) = self.state.decoder.formats.learnt.pop() {
+            self.record(Record::Birth(birth.into()));
+        }
+        for reading in batch.readings() {
+            self.record(Record::Reading(
+                Decoded { lossy: delivery.is_none(), digest: outcome.digest, ..reading }.into(),
+            ));
+        }
+        if let Some(identity) = identity.filter(|_| !batch.items.is_empty()) {
+            self.record(Record::Delivery(identity));
+        }
+        self.batch = batch;
+        if self.store.journal.pending_bytes() > FRAME_BYTES || self.store.outbox.is_swollen() {
+            self.store.commit(self.now);
+        }
+    }
+
+    #[inline]
+    pub fn wall(&self) -> Timestamp {
+        self.state.pipeline.wall_at(self.now)
+    }
+
+    /// The source broker has kept nothing for this agent.
+    pub fn begin_session(&mut self) {
+        self.record(Record::NewSession);
+    }
+
+    pub fn note_subscriptions(&mut self, filters: &[String]) {
+        if self.state.session.subscribed != filters {
+            self.record(Record::Subscribed(filters.to_vec()));
+        }
+    }
+
+    /// When time should next be let pass, with [`DurablePipeline::advance`].
+    pub fn next_deadline(&self) -> Option<Micros> {
+        let alive = self.state.pipeline.engine().next_deadline().map(|_| self.last_journalled + ALIVE_INTERVAL);
+        self.state.pipeline.next_deadline().into_iter().chain(alive).min()
+    }
+
+    /// When [`DurablePipeline::commit`] or [`DurablePipeline::sync_job`] next has something to do.
+    pub fn next_duty(&mut self) -> Option<Micros> {
+        self.state.pipeline.notices().next_due().into_iter().chain(self.store.next_due()).min()
+    }
+
+    pub fn reload(&mut self, book: Arc<Rulebook>) -> anyhow::Result<()> {
+        // The journal must not promise rules for which there turns out to be no memory.
+        drop(Pipeline::new(book.clone())?);
+        self.advance();
+        self.store.commit(self.now);
+        self.store.journal.push(self.now, self.state.numbering, &Record::Rules((&book.config.sources).into()));
+        self.state.reconfigure(book, &mut self.router.of_next_frame(&mut self.store))?;
+        self.adopt_settings();
+        self.store.commit(self.now);
+        Ok(())
+    }
+
+    fn adopt_settings(&mut self) {
+        let config = &self.state.pipeline.book().config;
+        (self.store.sync_interval, self.store.outbox.limit) = (config.sync_interval, config.upstream.outbox_size);
+    }
+
+    /// Shelves alarms for `length`, or with 0 ends that.
+    pub fn shelve(&mut self, rule: String, key: String, length: Micros, reason: String) {
+        self.advance();
+        self.record(Record::Shelve { rule, key, length: Bounded(length), reason });
+    }
+
+    pub fn announce(&mut self, notice: &Notice) {
+        self.state.pipeline.announce(self.now, notice, &mut self.router.of_next_frame(&mut self.store));
+    }
+
+    /// A notice with the alarms that are raised, for an upstream that may have missed some.
+    fn announce_with_alarms(&mut self, notice: Notice) {
+        let alarms: Vec<_> = self
+            .state
+            .pipeline
+            .alarms()
+            .map(|(rule, key)| serde_json::json!({ "rule": rule.name.value, "key": key }))
+            .collect();
+        let notice =
+            notice.with("alarms_raised", alarms.len()).with("alarms", &alarms[..alarms.len().min(MAX_LISTED_ALARMS)]);
+        self.announce(&notice.severity("critical"));
+    }
+
+    /// Tells upstream of alerts that were given up. Call it once upstream takes alerts again.
+    pub fn report_losses(&mut self) {
+        let lost = self.store.outbox.take_lost();
+        let message = format!("the outbox was full, and gave up its {} oldest alerts", lost);
+        self.announce_with_alarms(Notice::new("outbox-full", message).with("count", lost));
+    }
+
+    /// Sends the notices that are due, and writes all that has happened. Only after this may the
+    /// source be acknowledged.
+    pub fn commit(&mut self) {
+        self.state.pipeline.send_notices(self.now, &mut self.router.of_next_frame(&mut self.store));
+        self.store.commit(self.now);
+        let mut notices = Vec::new();
+        if std::mem::replace(&mut self.disk_fault_is_told, self.store.fault.is_some()) != self.store.fault.is_some() {
+            notices.push(match &self.store.fault {
+                Some(fault) => Notice::new(
+                    "disk-failed",
+                    format!(
+                        "cannot write to the state directory ({fault}); alerts go on, but would not survive a restart"
+                    ),
+                )
+                .severity("critical"),
+                None => Notice::new("disk-restored", "the state directory can be written again").severity("info"),
+            });
+        }
+        if std::mem::take(&mut self.store.outbox.met_damage) {
+            self.state.pipeline.notices().note(("outbox-damaged", 0), || {
+                "part of the outbox is damaged; the alerts in that part are lost".into()
+            });
+        }
+        for notice in notices {
+            self.announce(&notice);
+            self.store.commit(self.now);
+        }
+    }
+
+    /// Work for the thread that waits for the card. Call it just after [`DurablePipeline::commit`].
+    pub fn sync_job(&mut self) -> Option<SyncJob> {
+        let State { pipeline, session, decoder, .. } = &self.state;
+        self.store.sync_job(self.now, |next_frame| {
+            store::encode_checkpoint(next_frame, pipeline, session, decoder.formats.births.iter())
+        })
+    }
+
+    pub fn sync_done(&mut self, result: io::Result<()>) {
+        self.store.sync_done(self.now, result);
+    }
+
+    /// Before a clean stop. A commit and a sync job must follow.
+    pub fn wind_up(&mut self) {
+        self.state.pipeline.flush_notices(self.now, &mut self.router.of_next_frame(&mut self.store));
+        self.store.wind_up();
+    }
+}

@@ -1,0 +1,105 @@
+//! Where a running agent's alerts go: the outbox, the source broker, and whoever is watching.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::format::JournalPosition;
+use super::store::{Outbox, Store};
+use crate::alert::Published;
+use crate::compile::Rulebook;
+use crate::pipeline::Output;
+use crate::units::Rfc3339;
+
+/// A siren needs the newest alerts, not a long history.
+const MAX_LOCAL: usize = 256;
+const MAX_RECENT: usize = 50;
+
+/// An alert, as the status page lists it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RecentAlert {
+    pub time: String,
+    pub kind: String,
+    pub severity: String,
+    pub rule: String,
+    pub key: String,
+    pub message: String,
+}
+
+pub type Watcher = Box<dyn FnMut(&Published<'_>)>;
+
+pub struct Router {
+    /// The position of the latest alert.
+    position: JournalPosition,
+    /// While the journal is replayed, the position of the last alert that the outbox already has.
+    pub(super) replaying_past: Option<JournalPosition>,
+    /// Topics and payloads for the source broker.
+    pub local: VecDeque<(String, Vec<u8>)>,
+    pub recent: VecDeque<RecentAlert>,
+    pub alerts: u64,
+    watcher: Watcher,
+}
+
+pub struct Routing<'a> {
+    router: &'a mut Router,
+    outbox: &'a mut Outbox,
+}
+
+impl Router {
+    pub fn new(watcher: Watcher) -> Router {
+        Router {
+            position: (0, 0),
+            replaying_past: None,
+            local: VecDeque::new(),
+            recent: VecDeque::new(),
+            alerts: 0,
+            watcher,
+        }
+    }
+
+    #[inline]
+    pub(super) fn of_next_frame<'a>(&'a mut self, store: &'a mut Store) -> Routing<'a> {
+        self.of_frame(store.journal.next_number, &mut store.outbox)
+    }
+
+    /// The output for what a journal frame brings about.
+    #[inline]
+    pub(super) fn of_frame<'a>(&'a mut self, frame: u64, outbox: &'a mut Outbox) -> Routing<'a> {
+        if self.position.0 != frame {
+            self.position = (frame, 0);
+        }
+        Routing { router: self, outbox }
+    }
+}
+
+impl Output for Routing<'_> {
+    fn publish(&mut self, book: &Rulebook, alert: &Published<'_>) {
+        let (router, config) = (&mut *self.router, &book.config);
+        router.position.1 += u32::from(!alert.is_notice());
+        let position = (!alert.is_notice()).then_some(router.position);
+        if router.replaying_past.is_some_and(|known| position.is_none_or(|position| position <= known)) {
+            return;
+        }
+        let template = if alert.is_shadow { &config.upstream.shadow_topic } else { &config.upstream.topic };
+        self.outbox.push(position, alert.topic(template), String::from_utf8_lossy(alert.json).into_owned());
+        if let Some(template) = config.source.alert_topic.as_ref().filter(|_| !alert.is_shadow) {
+            router.local.drain(..(router.local.len() + 1).saturating_sub(MAX_LOCAL));
+            router.local.push_back((alert.topic(template), alert.json.to_vec()));
+        }
+        if config.status_listen.is_some() {
+            let Published { kind, severity, rule, key, message, .. } = *alert;
+            router.recent.truncate(MAX_RECENT - 1);
+            let time = Rfc3339(alert.time).to_string();
+            router.recent.push_front(RecentAlert {
+                time,
+                kind: kind.into(),
+                severity: severity.into(),
+                rule: rule.into(),
+                key: key.into(),
+                message: message.into(),
+            });
+        }
+        router.alerts += u64::from(!alert.is_notice());
+        (router.watcher)(alert);
+    }
+}

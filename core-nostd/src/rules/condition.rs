@@ -1,0 +1,116 @@
+//! `when` rules.
+
+use super::deadline::Timer;
+use super::evidence::Basis;
+use super::expression::{History, Scope};
+use super::{Context, alarm};
+use crate::TraceEvent;
+use crate::program::When;
+use crate::state::{NONE, Slot};
+use crate::time::Time;
+
+#[inline]
+pub(super) fn see(cx: &mut Context<'_, '_>, when: &When) {
+    cx.follow_calendars();
+    if cx.slot().is_active.is_on() {
+        see_while_active(cx, when);
+    } else if cx.scope(NONE).holds(when.condition) {
+        extend_streak(cx, when);
+    } else if let streak @ 1.. = core::mem::take(&mut cx.slot().streak) {
+        cx.trace(TraceEvent::Lapses(streak), NONE);
+    }
+}
+
+/// A change elsewhere can begin or break a streak, but it is no further reading in one.
+pub(super) fn reconsider(cx: &mut Context<'_, '_>, when: &When) {
+    cx.follow_calendars();
+    if cx.slot().streak == 0 || !cx.scope(NONE).holds(when.condition) {
+        see(cx, when);
+    }
+}
+
+fn extend_streak(cx: &mut Context<'_, '_>, when: &When) {
+    let (time, uncertainty, slot) = (cx.moment.time, cx.moment.uncertainty, cx.slot());
+    let earlier = slot.streak;
+    if earlier == 0 {
+        slot.since = time;
+    }
+    slot.streak = earlier.saturating_add(1);
+    // Once the count is full, the timer says when.
+    if slot.streak == when.count && (when.lasting == 0 || time.sensor - uncertainty >= slot.since.sensor + when.lasting)
+    {
+        return raise(cx, earlier);
+    }
+    cx.trace(TraceEvent::Holds(earlier.saturating_add(1)), NONE);
+    if earlier < cx.layout().trail_rows {
+        let row = cx.layout().trail_row(cx.key, earlier);
+        cx.copy_to_row(row, false);
+        cx.rules.store.words[row] = cx.slot().wall as u64;
+    }
+}
+
+/// `earlier` readings of the streak came before the latest.
+fn raise(cx: &mut Context<'_, '_>, earlier: u32) {
+    let basis = Basis::Latest { trail_rows: earlier.min(cx.layout().trail_rows) };
+    cx.slot().streak = 0;
+    let began = cx.slot().since.site;
+    alarm::begin(cx, basis, began);
+}
+
+fn see_while_active(cx: &mut Context<'_, '_>, when: &When) {
+    let scope = cx.scope(NONE);
+    let is_clearing = when.clear.map_or_else(|| !scope.holds(when.condition), |clear| scope.holds(clear));
+    let (time, cooldown, slot) = (cx.moment.time, cx.rule.cooldown, cx.slot());
+    if !is_clearing || slot.since == Time::NEVER {
+        slot.since = if is_clearing { time } else { Time::NEVER };
+    }
+    if is_clearing && when.clear_lasting == 0 {
+        clear(cx);
+    } else if is_clearing {
+        cx.trace(TraceEvent::Clearing, NONE);
+    } else if !slot.is_announced.is_on() && slot.last_alert.sensor + cooldown <= time.sensor {
+        // The cooldown ended while the alarm seemed to be clearing, and now it is not.
+        alarm::announce(cx, Basis::LATEST, time.site);
+    }
+}
+
+fn clear(cx: &mut Context<'_, '_>) {
+    let since = core::mem::replace(&mut cx.slot().since, Time::NEVER);
+    alarm::end(cx, since.site);
+}
+
+/// A late reading clears nothing. It raises an alarm that needs nothing but itself, and that the latest
+/// values of its other fields do not rule out. If it `is_fresh`, it is still the newest word on some field.
+pub(super) fn see_late(cx: &mut Context<'_, '_>, when: &When, is_fresh: bool) {
+    // Timers, reminders and the cooldown count from the rule's own present.
+    cx.moment.time.sensor = cx.moment.time.sensor.max(cx.slot().time);
+    if cx.slot().is_active.is_on() {
+        return;
+    } else if is_fresh {
+        reconsider(cx, when);
+    }
+    let holds = |history| Scope { history, ..cx.scope(NONE) }.holds(when.condition);
+    let holds = when.count == 1 && when.lasting == 0 && holds(History::Nothing) && holds(History::OtherFields);
+    if holds && !cx.slot().is_active.is_on() {
+        alarm::begin(cx, Basis::Late(cx.moment.wall), cx.moment.time.site);
+    }
+}
+
+#[inline]
+pub(super) fn timer(slot: &Slot, when: &When) -> Option<Timer> {
+    if slot.is_active.is_on() {
+        (slot.since != Time::NEVER).then(|| Timer::lapse(slot.since, when.clear_lasting))
+    } else {
+        (slot.streak >= when.count).then(|| Timer::lapse(slot.since, when.lasting))
+    }
+}
+
+pub(super) fn expire(cx: &mut Context<'_, '_>) {
+    let slot = cx.slot();
+    if slot.is_active.is_on() {
+        clear(cx);
+    } else {
+        let earlier = slot.streak - 1;
+        raise(cx, earlier);
+    }
+}

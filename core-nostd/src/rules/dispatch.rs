@@ -1,0 +1,222 @@
+//! Hands a reading to the rules that name its fields, and to no others.
+
+use super::Rules;
+use super::context::Reception;
+use crate::program::{Column, Origin};
+use crate::state::{Flag, Misfit, bits};
+use crate::time::{self, Moment, Placed, Time};
+use crate::{Cause, FieldId, InputId, Loss, LossKind, Sink, Value, Values};
+
+/// The sets of stages that have a use for a reading.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Audience {
+    pub all: u64,
+    /// Those in which it has a rule judged, and is not only kept.
+    pub judging: u64,
+}
+
+impl Rules<'_> {
+    #[inline]
+    fn fills(&self, column: &Column, input: InputId, key: impl FnOnce(&str) -> bool) -> bool {
+        match column.origin {
+            Origin::Readings(inputs) => inputs >> input & 1 == 1,
+            Origin::Sensor(name) => key(self.program.str(name)),
+            _ => false,
+        }
+    }
+
+    pub fn audience<'a>(&self, input: InputId, key: &str, values: impl Values<'a>) -> Audience {
+        let (program, mut audience) = (&self.program, Audience::default());
+        let mut add = |rule: usize, is_judged: bool, is_for_all_keys: bool| {
+            let rule = &program.rules[rule];
+            let stage = 1 << rule.stage;
+            if audience.judging & stage == 0 && (is_for_all_keys || rule.watches(program, key)) {
+                audience.all |= stage;
+                audience.judging |= if is_judged { stage } else { 0 };
+            }
+        };
+        for (field, _) in values {
+            let first = self.values.first_column_of(field);
+            for index in core::iter::successors(first, |&index| self.values.next_column_of_field(index)) {
+                if self.fills(&program.columns[index], input, |name| name == key) {
+                    for binding in self.values.bindings_of(index) {
+                        let is_shared = binding.is_site_wide();
+                        add(binding.rule.into(), is_shared || binding.triggers.is_on(), is_shared);
+                    }
+                }
+            }
+        }
+        for (index, &set) in self.seeing_all.iter().enumerate() {
+            for rule in bits(set).map(|bit| index % self.triggered.len() * 64 + bit) {
+                if program.rules[rule].inputs >> input & 1 == 1 {
+                    add(rule, true, false);
+                }
+            }
+        }
+        audience
+    }
+
+    /// Matches a reading in its turn in one stage, after the sensor's own deadlines that come before it.
+    #[inline]
+    pub fn deliver<'a>(
+        &mut self,
+        stage: usize,
+        key: usize,
+        reading: &Placed,
+        values: impl Values<'a>,
+        sink: &mut dyn Sink,
+    ) {
+        let (timeline, own_delay) = (self.timeline_index(stage, key), self.own_delay(stage, reading.input));
+        let delay = own_delay + self.shared_delay(stage, key);
+        let present = if delay == 0 { self.clock.limit() } else { self.clock.watermark - delay };
+        let time = Time { sensor: reading.time, site: reading.at.max(present) };
+        if reading.is_stamped.is_on() && self.timers.first_on(timeline, time.sensor + own_delay).is_some() {
+            self.expire_by_stamps(stage, key, time + own_delay, sink);
+        }
+        if self.timelines[timeline].follow(reading, time.site) {
+            self.reschedule_timeline(stage, key);
+        }
+        let Placed { wall, hour, uncertainty, stretch, .. } = *reading;
+        let moment = Moment { time, wall, hour, uncertainty, stretch, is_degraded: reading.is_degraded.is_on() };
+
+        for (field, value) in values.filter(|(_, value)| !matches!(value, Value::Unset)) {
+            let (mut next, mut misfit) = (self.values.first_column_of(field), None);
+            while let Some(index) = next {
+                let column = &self.program.columns[index];
+                if usize::from(column.stage) == stage
+                    && self.fills(column, reading.input, |name| name == self.keys.name(key))
+                {
+                    misfit = self.values.give(index, value).err().or(misfit);
+                }
+                next = self.values.next_column_of_field(index);
+            }
+            if let Some(misfit) = misfit {
+                self.report_misfit(key, field, misfit, sink);
+            }
+        }
+        self.commit(key, reading, &moment, delay > 0);
+        let is_late = self.judge(stage, key, reading, &moment, sink);
+        self.values.end_reading();
+        if is_late {
+            let delay = time::duration(self.clock.watermark.max(time.site) + self.keys[key].clock.gain - time.sensor);
+            sink.loss(Loss { key: self.keys.name(key), kind: LossKind::Late(reading.input, delay) });
+        }
+    }
+
+    /// Makes the current values the latest, but for those that newer ones have overtaken, and marks the rules that name them.
+    #[inline]
+    fn commit(&mut self, key: usize, reading: &Placed, moment: &Moment, has_waited: bool) {
+        let may_be_outdated = has_waited || reading.is_overtaken.is_on();
+        let is_old_news = reading.is_retained.is_on() && !self.compare_retained(key, reading);
+        let mut given = None;
+        while let Some(column) = self.values.next_given(given) {
+            given = Some(column);
+            let is_fresh = match reading.is_retained.is_on() {
+                true => self.values.columns[column].is_fresh.is_on(),
+                false if may_be_outdated && self.values.latest_in(column, key).has_value() => {
+                    self.values.stamp(column, key).time <= reading.time
+                }
+                false => true,
+            };
+            self.values.columns[column].is_fresh = is_fresh.into();
+            let is_shared = matches!(self.program.columns[column].origin, Origin::Sensor(_));
+            if is_shared && is_fresh {
+                self.note_shared_value(column, key, moment);
+            } else if !is_shared {
+                for binding in self.values.bindings_of(column).filter(|binding| binding.triggers.is_on()) {
+                    self.triggered[usize::from(binding.rule) / 64] |= 1 << (binding.rule % 64);
+                }
+            }
+            if is_fresh && !is_old_news {
+                self.values.commit(column, key, reading.time, reading.wall);
+            }
+        }
+    }
+
+    /// Works out which values of a retained reading count. Returns whether any of those is news.
+    #[cold]
+    fn compare_retained(&mut self, key: usize, reading: &Placed) -> bool {
+        let (mut given, mut is_news) = (None, false);
+        let holds = self.program.inputs[usize::from(reading.input)].hold;
+        while let Some(column) = self.values.next_given(given) {
+            given = Some(column);
+            let before = core::mem::replace(&mut self.values.stamp_mut(column, key).retained, reading.digest.into());
+            // The broker has had nothing new to retain, so what came live since is newer.
+            let is_repeat = reading.digest != 0 && before == reading.digest.into() && !holds;
+            let is_outdated = is_repeat || reading.is_overtaken.is_on();
+            let is_fresh = !is_outdated || !self.values.latest_in(column, key).has_value();
+            let differs = self.values.current_differs(column, key);
+            (self.values.columns[column].is_fresh, self.values.columns[column].differs) =
+                (is_fresh.into(), differs.into());
+            is_news |= is_fresh && differs;
+        }
+        is_news
+    }
+
+    /// Has each rule judged that the current reading concerns, directly or through others. Returns whether it is late for any.
+    #[inline]
+    fn judge(&mut self, stage: usize, key: usize, reading: &Placed, moment: &Moment, sink: &mut dyn Sink) -> bool {
+        let (words, mut is_late) = (self.triggered.len(), false);
+        for word in 0..words {
+            let seeing = core::mem::take(&mut self.triggered[word]) | self.seeing_all[stage * words + word];
+            for rule in bits(seeing).map(|bit| word * 64 + bit) {
+                if self.changes.are_pending() {
+                    self.settle_before(rule, sink);
+                }
+                let reception = self.offer(rule, key, reading, moment, sink);
+                is_late |= reception == Reception::Late;
+                if self.changes.are_pending() {
+                    self.settle_rule(rule, (reception == Reception::Seen).then_some(key), sink);
+                }
+            }
+        }
+        self.settle(sink);
+        is_late
+    }
+
+    #[inline]
+    fn offer(&mut self, rule: usize, key: usize, reading: &Placed, moment: &Moment, sink: &mut dyn Sink) -> Reception {
+        let (settings, slot) = (&self.program.rules[rule], self.store.slot_index(rule, key));
+        let own_delay = self.own_delay(settings.stage.into(), reading.input);
+        let (layout, slot) = (&mut self.store.layouts[rule], &mut self.store.slots[slot]);
+        let is_plain = slot.time <= reading.time
+            && slot.delay == own_delay
+            && (reading.is_retained, reading.is_degraded) == (Flag::OFF, Flag::OFF);
+        let number =
+            self.values.bindings.get(settings.fields.start as usize).map(|first| self.values.current_number(first));
+        if is_plain && number.is_some_and(|number| layout.prefilter.passes_over(slot, number)) {
+            (layout.seen, slot.sequence) = (layout.seen + 1, slot.sequence + 1);
+            (slot.time, slot.wall) = (reading.time, reading.wall);
+            return Reception::Seen;
+        }
+        self.offer_in_full(rule, key, reading, moment, sink)
+    }
+
+    fn offer_in_full(
+        &mut self,
+        rule: usize,
+        key: usize,
+        reading: &Placed,
+        moment: &Moment,
+        sink: &mut dyn Sink,
+    ) -> Reception {
+        if self.program.rules[rule].inputs >> reading.input & 1 == 0 || !self.open(rule, key) {
+            return Reception::PassedOver;
+        }
+        self.visit((rule, key), (*moment, Cause::Reading), sink, |cx| cx.see(reading))
+    }
+
+    #[cold]
+    pub fn report_misfit(&self, key: usize, field: FieldId, misfit: Misfit, sink: &mut dyn Sink) {
+        sink.loss(Loss { key: self.keys.name(key), kind: misfit.of(field) });
+    }
+}
+
+impl Misfit {
+    pub fn of(self, field: FieldId) -> LossKind {
+        match self {
+            Misfit::TextTooLong => LossKind::TextTooLong(field),
+            Misfit::NotANumber => LossKind::NotANumber(field),
+        }
+    }
+}

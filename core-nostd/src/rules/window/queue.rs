@@ -1,0 +1,136 @@
+//! The samples in one window, oldest first, at constant amortised cost.
+//!
+//! For an extreme, the queue keeps only samples that may yet become it, so its head is the answer.
+//! For sums, it is in two parts: each point of the front holds the summary from itself to the end
+//! of the front, and the back has one running summary. When the front runs out, the back becomes it.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Moments, Track};
+use crate::Micros;
+use crate::state::{ItemId, NONE, Pool, RuleLayout};
+
+/// A sample, or several that were thinned into one.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Point {
+    pub value: f64,
+    pub wall: Micros,
+    /// It leaves when the window's far edge passes this: a time, or in a counted window an ordinal.
+    pub until: i64,
+}
+
+pub(crate) struct Queue<'a, 'm> {
+    pub track: &'a mut Track,
+    pub layout: &'a mut RuleLayout,
+    pub points: &'a mut Pool<'m, Point>,
+    /// `None` if the queue tracks an extreme.
+    pub moments: Option<&'a mut [Moments]>,
+}
+
+impl Queue<'_, '_> {
+    pub fn head(&self) -> Option<Point> {
+        (self.track.points.len > 0).then(|| self.points[self.track.points.head])
+    }
+
+    pub fn tail(&mut self) -> Option<&mut Point> {
+        (self.track.points.len > 0).then(|| &mut self.points[self.track.points.tail])
+    }
+
+    #[inline]
+    fn remove(&mut self, id: ItemId) {
+        self.points.remove(&mut self.layout.points, &mut self.track.points, id);
+    }
+
+    /// Drops the points that lie before `edge`, but for the newest `keep`.
+    pub fn evict(&mut self, edge: i64, keep: u32) {
+        while self.track.points.len > keep && self.points[self.track.points.head].until < edge {
+            if self.track.points.head == self.track.first_of_back {
+                self.join_parts();
+            }
+            self.remove(self.track.points.head);
+        }
+    }
+
+    /// Drops the newest points for as long as a new one makes them pointless.
+    pub fn supersede(&mut self, is_beaten: impl Fn(f64) -> bool) {
+        while self.tail().is_some_and(|tail| is_beaten(tail.value)) {
+            self.remove(self.track.points.tail);
+        }
+    }
+
+    /// Appends a point as it is. `moments` is its summary, if the queue keeps them.
+    pub fn append(&mut self, point: Point, moments: Moments, in_back: bool) {
+        let Some(id) = self.points.insert(&mut self.layout.points, &mut self.track.points, point, NONE) else { return };
+        let Some(table) = &mut self.moments else { return };
+        table[self.layout.moments(id)] = moments;
+        if in_back {
+            self.track.back = self.track.back.then(moments);
+            if self.track.first_of_back == NONE {
+                self.track.first_of_back = id;
+            }
+        }
+    }
+
+    pub fn summary(&self) -> Moments {
+        match (&self.moments, self.track.points.head) {
+            (Some(table), head) if head != NONE && head != self.track.first_of_back => {
+                table[self.layout.moments(head)].then(self.track.back)
+            }
+            _ => self.track.back,
+        }
+    }
+
+    /// Makes the whole queue the front.
+    fn join_parts(&mut self) {
+        let Some(table) = &mut self.moments else { return };
+        let (mut id, mut back, mut in_back) =
+            (self.track.points.tail, Moments::zeroed(), self.track.first_of_back != NONE);
+        while id != NONE {
+            let summary = &mut table[self.layout.moments(id)];
+            *summary = summary.then(back);
+            if in_back {
+                back = *summary;
+                in_back = id != self.track.first_of_back;
+            }
+            id = self.points.previous(id);
+        }
+        (self.track.first_of_back, self.track.back) = (NONE, Moments::zeroed());
+    }
+
+    /// Frees about half of a queue of at least three points, by merging those in one cell of a grid.
+    ///
+    /// The first of them stands for the rest: it is the more extreme, or its summary includes them.
+    /// It stays for as long as the last would have. Grains are powers of two, so grids nest, and
+    /// thinning again never keeps a sample longer than the coarsest grain.
+    pub fn thin(&mut self) {
+        self.join_parts();
+        let before = self.track.points;
+        let newest = self.points[before.tail].until;
+        let reach = newest - self.points[before.head].until;
+        let mut grain_bits = ((2 * reach / i64::from(before.len)) as u64).next_power_of_two().trailing_zeros();
+        // Flipping the sign bit keeps the order, and lets a coarse enough grid put all in one cell.
+        let cell = |until: i64, bits| (until as u64 ^ (1 << 63)).checked_shr(bits);
+        while self.track.points.len == before.len {
+            let mut kept = before.head;
+            while self.points.next(kept) != before.tail {
+                let next = self.points.next(kept);
+                if cell(self.points[kept].until, grain_bits) == cell(self.points[next].until, grain_bits) {
+                    self.points[kept].until = self.points[next].until;
+                    self.remove(next);
+                } else {
+                    kept = next;
+                }
+            }
+            grain_bits += 1;
+        }
+        self.track.state.thinned_until = newest;
+    }
+
+    pub fn clear(&mut self) {
+        while self.track.points.len > 0 {
+            self.remove(self.track.points.head);
+        }
+        *self.track = Track::zeroed();
+    }
+}

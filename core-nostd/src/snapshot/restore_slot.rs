@@ -1,0 +1,178 @@
+//! Turns records back into one rule's state for one key.
+
+use bytemuck::Zeroable;
+
+use super::{self as stored, Bounded, Record, Times, restore};
+use crate::Value;
+use crate::program::{Pattern, RuleKind, Stage};
+use crate::rules::Context;
+use crate::rules::number::Number;
+use crate::rules::pattern::{self, Run};
+use crate::rules::window::{self, Moments, Point, Sample};
+use crate::site::{CountChanges, Edge};
+use crate::state::{Cell, ItemId, NONE, Slot, bits};
+use crate::time::Time;
+
+fn time((sensor, site): Times) -> Time {
+    Time { sensor: sensor.0, site: site.0 }
+}
+
+fn sample(stored::Sample { value, wall, earliest }: stored::Sample) -> Sample {
+    Sample { value, wall: wall.0, earliest: earliest.0 }
+}
+
+fn moments(stored: stored::Moments) -> Moments {
+    let stored::Moments { count, sum, spread, origin, mean_time, time_spread, joint_spread } = stored;
+    Moments { count, sum, spread, origin: origin.0, mean_time, time_spread, joint_spread }
+}
+
+impl Context<'_, '_> {
+    pub(super) fn restore<'a>(&mut self, slot: &stored::Slot, parts: impl Iterator<Item = Record<'a>>) {
+        self.restore_slot(slot);
+        let (rule, key, layout) = (self.rule_index, self.key, *self.layout());
+        let (mut row, mut track, mut path) = (None, None, NONE);
+        if slot.is_heard {
+            self.rules.doubt_edge(rule, key, self.rules.clock.watermark);
+        }
+        for part in parts {
+            match (part, &self.rule.kind) {
+                (Record::Trail(index, wall), _) => {
+                    let fits = u32::from(index) < layout.trail_rows;
+                    row = fits.then(|| self.begin_row(layout.trail_row(key, index.into()), wall));
+                }
+                (Record::Value(field, value), _) => self.restore_value(row, field, value),
+                (Record::MedianValue(index, value), _) => {
+                    if let Some(word) = self.rules.store.words[layout.medians(key)].get_mut(usize::from(index)) {
+                        *word = value.to_bits();
+                    }
+                }
+                (Record::Edge(stored), _) => {
+                    if let Some(edge) = self.rules.store.site_part_mut(rule, key) {
+                        *edge = Edge { time: time(stored.time), hour: stored.hour.0, judged: stored.judged.0 };
+                    }
+                }
+                (Record::CountChange(site), _) => {
+                    if let Some(changes) = self.rules.store.site_part_mut::<CountChanges>(rule, key) {
+                        changes.push(site.0);
+                    }
+                }
+                (Record::Track(index, stored), _) => track = self.restore_track(index.into(), &stored),
+                (Record::Point(point), _) => self.restore_point(track, &point),
+                (Record::Event(event), RuleKind::Pattern(pattern)) => {
+                    row = self.restore_event(pattern, &mut path, &event)
+                }
+                (Record::Run(run), RuleKind::Pattern(pattern)) => self.restore_run(pattern, &mut path, &run),
+                _ => {}
+            }
+        }
+        self.release_event(path);
+        if let RuleKind::Pattern(pattern) = &self.rule.kind {
+            pattern::tidy(self, pattern);
+        }
+    }
+
+    fn restore_slot(&mut self, stored: &stored::Slot) {
+        let (program, mut slot) = (self.rules.program, Slot::new(true));
+        (slot.time, slot.wall, slot.sequence, slot.changes) =
+            (stored.time.0, stored.wall.0, stored.sequence, stored.changes);
+        (slot.streak, slot.unsent, slot.serial) = (stored.streak, stored.unsent, stored.serial);
+        (slot.since, slot.last_alert) = (stored.since.map_or(Time::NEVER, time), time(stored.last_alert));
+        slot.degraded_until = Bounded::or_never(stored.degraded_until);
+        slot.withheld_until = Bounded::or_never(stored.withheld_until);
+        (slot.is_heard, slot.is_active) = (stored.is_heard.into(), stored.is_active.into());
+        (slot.is_announced, slot.is_stale) = (stored.is_announced.into(), stored.is_stale.into());
+        if program.stages[usize::from(self.rule.stage)] == Stage::Input {
+            slot.delay = restore::delay(&program, stored.delay);
+        }
+        // No engine writes these, and their timers would never end.
+        match self.rule.kind {
+            RuleKind::When(_) if stored.since.is_none() => slot.streak = 0,
+            RuleKind::Silence(_) if stored.is_active => slot.since = Time::NEVER,
+            _ => {}
+        }
+        *self.slot() = slot;
+    }
+
+    fn begin_row(&mut self, start: usize, wall: Bounded) -> usize {
+        let words = self.layout().row_words as usize;
+        self.rules.store.words[start..][..words].fill(0);
+        self.rules.store.words[start] = wall.0 as u64;
+        start
+    }
+
+    fn restore_value(&mut self, row: Option<usize>, field: u16, value: Value<'_>) {
+        let rules = &mut *self.rules;
+        let binding = self.rule.fields.of(rules.values.bindings).get(usize::from(field));
+        let (Some(row), Some(binding)) = (row, binding.filter(|binding| !binding.is_site_wide())) else { return };
+        if let Err(misfit) =
+            Cell::store(&mut rules.store.words[binding.row_range(row)], value, rules.program.limits.text_bytes)
+        {
+            rules.report_misfit(self.key, rules.program.columns[binding.column as usize].field, misfit, self.sink);
+        }
+    }
+
+    /// Returns the tracker's index, if the rule has it.
+    fn restore_track(&mut self, index: usize, stored: &stored::Track) -> Option<usize> {
+        let tracker = self.rule.trackers.of(self.rules.program.trackers).get(index)?;
+        let place = self.layout().tracks(self.rule, self.key).start + index;
+        let track = &mut self.rules.store.tracks[place];
+        let state = &mut track.state;
+        (state.output, state.count) = (Number { value: stored.output.0, error: stored.output.1 }, stored.count.0);
+        (state.latest, state.previous) = (sample(stored.latest), sample(stored.previous));
+        (state.latest_time, state.thinned_until) = (stored.latest_time.0, stored.thinned_until.0);
+        (state.witness_wall, state.witness_value) = stored.witness.map_or((0, 0.0), |(wall, value)| (wall.0, value));
+        state.has_witness = stored.witness.is_some().into();
+        (state.blurred, state.hold) = (stored.is_blurred.into(), stored.hold.into());
+        // A window adds up its back part again from its points.
+        if !tracker.function.keeps_moments() {
+            track.back = moments(stored.back);
+        }
+        Some(index)
+    }
+
+    fn restore_point(&mut self, track: Option<usize>, stored: &stored::Point) {
+        let Some(index) = track else { return };
+        let tracker = &self.rule.trackers.of(self.rules.program.trackers)[index];
+        let place = self.layout().tracks(self.rule, self.key).start + index;
+        let store = &mut self.rules.store;
+        let before = window::extra_points(&store.tracks[place]);
+        let in_back = stored.begins_back || store.tracks[place].first_of_back != NONE;
+        let point = Point { value: stored.value, wall: stored.wall.0, until: stored.until.0 };
+        let summary = stored.moments.map_or(Moments::zeroed(), moments);
+        window::queue(store, self.rule_index, place, tracker).append(point, summary, in_back);
+        window::settle(self, place, before);
+    }
+
+    /// Shortens the held path to at most `length` events.
+    fn cut(&mut self, path: &mut ItemId, length: u32) {
+        let shorter = pattern::ancestor(&self.rules.store.events, *path, length);
+        self.hold_event(shorter);
+        self.release_event(core::mem::replace(path, shorter));
+    }
+
+    /// Returns the event's row, if there is room for it.
+    fn restore_event(&mut self, pattern: &Pattern, path: &mut ItemId, stored: &stored::Event) -> Option<usize> {
+        self.cut(path, stored.length.saturating_sub(1));
+        if self.rules.store.events[*path].length + 1 != stored.length || u32::from(stored.step) >= pattern.steps.len {
+            return None;
+        }
+        let id = self.add_event(*path, stored.step, (time(stored.time), stored.earliest.0), stored.sequence)?;
+        self.release_event(core::mem::replace(path, id));
+        let event = &mut self.rules.store.events[id];
+        (event.is_matched, event.is_timed_out) = (stored.is_matched.into(), stored.is_timed_out.into());
+        event.is_overlong = stored.is_overlong.into();
+        Some(self.begin_row(self.layout().event_row(id), stored.wall))
+    }
+
+    fn restore_run(&mut self, pattern: &Pattern, path: &mut ItemId, stored: &stored::Run) {
+        self.cut(path, stored.length);
+        let last = &self.rules.store.events[*path];
+        let is_known = |index| index < pattern::transitions_after(&self.rules.program, pattern, last.step).len();
+        if *path == NONE || last.length != stored.length || !bits(stored.waiting).all(is_known) {
+            return self.report_dropped_run();
+        }
+        let mut run = Run::on(*path);
+        (run.waiting, run.finished, run.counts) = (stored.waiting, stored.finished, stored.counts);
+        self.add_run(pattern, run, NONE);
+    }
+}
