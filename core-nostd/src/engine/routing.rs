@@ -97,15 +97,10 @@ impl Engine<'_> {
     }
 
     fn release(&mut self, queue: usize, sink: &mut dyn Sink) {
-        let (stage, key) = self.stage_and_key(queue);
+        let ((stage, key), due) = (self.stage_and_key(queue), self.due(queue));
         if let Some((mut reading, values)) = self.buffer.pop(queue) {
             // One of the backlog might have overtaken it.
-            if self.rules.clock.is_cut_off()
-                && reading.turn
-                    > self.rules.clock.watermark
-                        - self.rules.shared_delay(stage, key)
-                        - self.rules.own_delay(stage, reading.input)
-            {
+            if self.rules.clock.is_cut_off() && due > Some(self.rules.clock.watermark) {
                 reading.is_degraded = Flag::ON;
             }
             self.rules.deliver(stage, key, &reading, values, sink);
@@ -126,7 +121,7 @@ impl Engine<'_> {
     pub(super) fn release_before_timer(&mut self, rule: usize, key: usize, sink: &mut dyn Sink) -> bool {
         let queue = self.rules.timeline_index(self.rules.program.rules[rule].stage.into(), key);
         let Some((_, first)) = self.buffer.first(queue) else { return false };
-        let is_earlier = self.rules.timers.by_stamps(queue, rule).is_some_and(|timer| first < timer);
+        let is_earlier = self.rules.next_due_by_stamps(rule, key).is_some_and(|timer| first < timer);
         if is_earlier {
             self.rules.settle(sink);
             self.release(queue, sink);

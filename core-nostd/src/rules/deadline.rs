@@ -126,6 +126,11 @@ impl Rules<'_> {
         first
     }
 
+    /// Where on the sensor's timeline the timer is that the site's clock fires next, if stamps have a say in it.
+    pub fn next_due_by_stamps(&self, rule: usize, key: usize) -> Option<Micros> {
+        self.first_timer(rule, key, |due| due.delayed).map(|(_, due)| due.by_stamps).filter(|&time| time != NEVER)
+    }
+
     #[inline]
     pub fn schedule(&mut self, rule: usize, key: usize) {
         self.schedule_with(rule, key, false);
