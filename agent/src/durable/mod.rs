@@ -149,7 +149,9 @@ impl DurablePipeline {
         // A frame has one time.
         self.store.commit(self.now);
         self.now = self.now.max(self.time_at(clocks.uptime));
-        let is_stepped = (clocks.wall.0 - self.wall().0).abs() > WALL_TOLERANCE;
+        // A clock that is not set and shows an earlier time than is known to have passed has nothing to say.
+        let ahead = clocks.wall.0 - self.wall().0;
+        let is_stepped = ahead > WALL_TOLERANCE || (clocks.wall_is_set && ahead < -WALL_TOLERANCE);
         if is_stepped || clocks.wall_is_set != self.state.pipeline.clock_is_set() {
             self.record(Record::WallClock { time: clocks.wall.0, is_set: clocks.wall_is_set });
         }

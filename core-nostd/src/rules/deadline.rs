@@ -4,7 +4,7 @@ use super::{Context, Rules, alarm, condition, pattern, silence};
 use crate::program::RuleKind;
 use crate::site::{CountChanges, Edge};
 use crate::state::Flag;
-use crate::time::{Moment, NEVER, SECOND, Time};
+use crate::time::{Moment, NEVER, SECOND, TOLERANCE, Time};
 use crate::{Cause, Micros, Sink};
 
 /// After an outage in which readings may have been lost, a timer waits at least this long for the next.
@@ -164,6 +164,32 @@ impl Rules<'_> {
                     self.schedule(rule, key);
                 }
             }
+        }
+    }
+
+    /// A rule that had seen nothing newer has taken the first readings of a clock set back for old ones. The
+    /// timers that they began are moved up to the timeline, which now lies `skew` from the site's clock.
+    #[cold]
+    pub fn rejoin_timeline(&mut self, stage: usize, key: usize, skew: Micros) {
+        let rejoin = |time: &mut Time| {
+            if *time != Time::NEVER && time.sensor < time.site + skew - TOLERANCE {
+                time.sensor = time.site + skew;
+            }
+        };
+        for (rule, settings) in self.program.rules.iter().enumerate() {
+            match settings.kind {
+                _ if usize::from(settings.stage) != stage || !self.store.slot(rule, key).is_watched.is_on() => continue,
+                RuleKind::Silence(_) => continue,
+                RuleKind::When(_) => rejoin(&mut self.store.slot_mut(rule, key).since),
+                RuleKind::Pattern(_) => {
+                    for run in self.store.runs.ids(self.store.slot(rule, key).runs) {
+                        let latest = self.store.runs[run].event;
+                        let first = self.store.events[latest].first;
+                        [first, latest].into_iter().for_each(|event| rejoin(&mut self.store.events[event].time));
+                    }
+                }
+            }
+            self.schedule(rule, key);
         }
     }
 

@@ -70,6 +70,9 @@ impl Rules<'_> {
         let delay = own_delay + self.shared_delay(stage, key);
         let present = if delay == 0 { self.clock.limit() } else { self.clock.watermark - delay };
         let time = Time { sensor: reading.time, site: reading.at.max(present) };
+        if reading.is_set_back.is_on() {
+            self.rejoin_timeline(stage, key, time.sensor - time.site);
+        }
         if reading.is_stamped.is_on() && self.timers.first_on(timeline, time.sensor + own_delay).is_some() {
             self.expire_by_stamps(stage, key, time + own_delay, sink);
         }

@@ -175,6 +175,7 @@ pub struct Held<'a> {
     pub is_stamped: bool,
     pub has_own_wall: bool,
     pub is_overtaken: bool,
+    pub is_set_back: bool,
     pub is_retained: bool,
     pub is_degraded: bool,
     pub values: PackedValues<'a>,

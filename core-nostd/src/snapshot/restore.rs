@@ -184,5 +184,6 @@ fn placed(held: &stored::Held<'_>, input: InputId) -> Placed {
     (placed.digest, placed.outage) = (held.digest, held.outage);
     (placed.is_stamped, placed.is_overtaken) = (held.is_stamped.into(), held.is_overtaken.into());
     (placed.is_retained, placed.is_degraded) = (held.is_retained.into(), held.is_degraded.into());
+    placed.is_set_back = held.is_set_back.into();
     placed
 }

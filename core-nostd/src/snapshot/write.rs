@@ -77,6 +77,7 @@ impl Engine<'_> {
                         is_stamped: reading.is_stamped.is_on(),
                         has_own_wall: reading.has_own_wall.is_on(),
                         is_overtaken: reading.is_overtaken.is_on(),
+                        is_set_back: reading.is_set_back.is_on(),
                         is_retained: reading.is_retained.is_on(),
                         is_degraded: reading.is_degraded.is_on(),
                         values,

@@ -70,12 +70,19 @@ impl SiteClock {
         (self.wall_offset, self.wall_is_set) = (bounded(wall) - (monotonic + self.lead), is_set);
         if !is_set {
             self.may_be_behind |= self.is_cut_off() && self.reference.is_some();
-            return;
+            return self.improve_guess();
         }
         if let Some(reference) = self.reference.filter(|_| self.may_be_behind) {
             self.catch_up(self.wall_offset - reference, NEVER);
         }
         (self.reference, self.may_be_behind) = (Some(self.wall_offset), false);
+    }
+
+    /// It cannot be earlier than it was when the wall clock was last set, plus the time since.
+    fn improve_guess(&mut self) {
+        if let Some(reference) = self.reference.filter(|_| !self.wall_is_set) {
+            self.wall_offset = self.wall_offset.max(reference);
+        }
     }
 
     /// The gateway was off for so much longer than it knew. In an outage that is believed up to `most`. After
@@ -87,6 +94,7 @@ impl SiteClock {
         let length = bounded(self.lead + length) - self.lead;
         (self.lead, self.now, self.wall_offset) = (self.lead + length, self.now + length, self.wall_offset - length);
         self.outage.active_at += length;
+        self.improve_guess();
         if !self.is_cut_off() {
             (self.deaf_for, self.outage.until) = (self.deaf_for + length, self.outage.until + length);
         }

@@ -75,7 +75,8 @@ pub(crate) struct Placed {
     pub is_degraded: Flag,
     /// It only repeats the message before, stamp and all.
     pub is_repeat: Flag,
-    _padding: u8,
+    /// It shows that the readings just before it were not late, but from a clock that was set back.
+    pub is_set_back: Flag,
 }
 
 impl Placed {
@@ -256,6 +257,7 @@ impl SourceClock {
             is_stamped: Flag::ON,
             has_own_wall: seen.is_believed.into(),
             is_overtaken: (stamp < self.newest).into(),
+            is_set_back: (fault == Some(ClockFault::SetBack)).into(),
             is_degraded: (clock.is_cut_off() && (self.is_guessed.is_on() || self.is_suspect.is_on())).into(),
             ..Placed::on_arrival(sensor, clock)
         };
@@ -265,7 +267,7 @@ impl SourceClock {
             placed.at = self.site_time(clock, seen);
             placed.turn = placed.at;
             if clock.is_cut_off() {
-                self.read_backlog(clock, seen);
+                self.read_backlog(clock, placed.at);
             }
         }
         placed.wall = if seen.is_believed {
@@ -309,11 +311,13 @@ impl SourceClock {
         let (offset, was_stuck, was_believed) = (self.offset, self.is_stuck.is_on(), self.was_believed.is_on());
         let is_set_back = self.is_set_back(seen, clock.limit());
         let is_step = is_set_back || (is_jump && !is_upload);
+        // A step leaves unknown for good when in an outage the readings before it were taken.
+        let unknown = if is_step && self.is_guessed.is_on() { clock.outage_end().1 } else { 0 };
         let cut = match clock.is_cut_off() {
             false => self.learn(clock, seen, is_step),
             true => self.guess(clock, seen, is_step),
         };
-        sensor.stretch = bounded(sensor.stretch + cut.clamp(0, MAX_DURATION));
+        sensor.stretch = bounded(sensor.stretch + cut.max(unknown).clamp(0, MAX_DURATION));
         let has_gone_back = is_set_back && self.offset > offset && was_believed && !was_stuck;
         (is_upload, has_gone_back.then_some(ClockFault::SetBack))
     }
@@ -414,8 +418,8 @@ impl SourceClock {
 
     /// Moves the site's clock up to a reading of the backlog. One from a clock that may have been put right
     /// must not hurry the deadlines of other sensors.
-    fn read_backlog(&self, clock: &mut SiteClock, seen: &Observation) {
+    fn read_backlog(&self, clock: &mut SiteClock, taken: Micros) {
         let doubt = self.error(clock).filter(|_| self.is_suspect.is_on()).unwrap_or(0);
-        clock.outage.read_up_to = clock.limit().max((seen.stamp + self.offset - doubt).min(clock.now));
+        clock.outage.read_up_to = clock.limit().max((taken - doubt).min(clock.now));
     }
 }

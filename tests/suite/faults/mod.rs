@@ -231,12 +231,10 @@ fn compare(mut found: Vec<Json>, mut unbroken: Vec<Json>, site: &Site, fault: Fa
         return Ok(());
     }
     let [found, unbroken] = [&mut found, &mut unbroken].map(|alerts| {
-        // The hour is the gateway's, and so are the times that sensors with no clock of their own bear.
+        // The hour is the gateway's.
         alerts.retain(|alert| knows_the_time || alert["rule"] != "hours");
-        let is_dated_by_gateway =
-            |alert: &Json| fault == Fault::WallClockSteps || alert["key"] == "site" || alert["rule"] == site.shelf.0;
         alerts.sort_by_key(|alert| (alert["rule"].to_string(), alert["key"].to_string()));
-        let describe = |alert: &Json| match !knows_the_time && is_dated_by_gateway(alert) {
+        let describe = |alert: &Json| match fault == Fault::WallClockSteps {
             true => format!("{} {}", &brief(alert)[13..], alert["degraded"]),
             false => format!("{} {} {alert}", brief(alert), alert["degraded"]),
         };

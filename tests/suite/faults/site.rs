@@ -139,7 +139,7 @@ fn random_sensors(random: &mut Rng, [near, far]: [i64; 2]) -> Vec<Sent> {
 
 /// Each reports once a second. It starts a pump that then runs, and is warm for two seconds in 45.
 fn healthy_sensors(random: &mut Rng) -> Vec<Sent> {
-    let (mut messages, mut error, mut steady_until, start) = (Vec::new(), 0, 0, random.i64(0..45));
+    let (mut messages, mut error, mut steady_until, start) = (Vec::new(), 0, 3, random.i64(0..45));
     for second in 0..(END + TAIL) / SECOND {
         if second > steady_until && second * SECOND < END && random.u8(..10) == 0 {
             (error, steady_until) =

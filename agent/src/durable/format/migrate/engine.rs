@@ -344,6 +344,7 @@ fn held<'v>(
         is_stamped: old.stamped,
         has_own_wall: old.stamped,
         is_overtaken: old.outdated,
+        is_set_back: false,
         is_retained: old.retained,
         is_degraded: old.queued,
         values,
