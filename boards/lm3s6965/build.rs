@@ -5,7 +5,7 @@ use std::{env, fs};
 
 fn main() {
     let board: toml::Table = fs::read_to_string("board.toml").unwrap().parse().unwrap();
-    let [flash, ram, rules, stack] = ["flash_bytes", "ram_bytes", "rules_bytes", "stack_bytes"]
+    let [flash, ram, rules, stack, arena] = ["flash_bytes", "ram_bytes", "rules_bytes", "stack_bytes", "arena_bytes"]
         .map(|name| board["firmware"][name].as_integer().unwrap());
     let (code, data, data_start) = (flash - rules, ram - stack, 0x2000_0000 + stack);
     let script = format!(
@@ -16,7 +16,7 @@ fn main() {
     fs::write(out.join("memory.x"), script).unwrap();
     fs::write(
         out.join("budget.rs"),
-        format!("const RULES_BYTES: usize = {rules};\nconst STACK_BYTES: usize = {stack};\n"),
+        format!("const RULES_BYTES: usize = {rules};\nconst STACK_BYTES: usize = {stack};\nconst ARENA_BYTES: usize = {arena};\n"),
     )
     .unwrap();
     println!("cargo::rustc-link-search={}", out.display());

@@ -73,13 +73,19 @@ impl Board {
         assert_eq!(self.exchange(&postcard::to_stdvec_cobs(&request).unwrap()), Reply::Done);
     }
 
-    /// Stops the board, and decodes its defmt log.
+    /// Stops the board, decodes its defmt log, and checks there how much of the stack it has used.
     fn log(self) -> String {
         drop(self.qemu);
         let table = defmt_decoder::Table::parse(&std::fs::read(setting("EDGECEP_PROGRAM")).unwrap()).unwrap().unwrap();
         let mut decoder = table.new_stream_decoder();
         decoder.received(&std::fs::read(self.folder.path().join("log")).unwrap());
-        std::iter::from_fn(|| decoder.decode().ok().map(|frame| format!("{}\n", frame.display(false)))).collect()
+        let log: String =
+            std::iter::from_fn(|| decoder.decode().ok().map(|frame| format!("{}\n", frame.display(false)))).collect();
+        let stack = log.lines().filter_map(|line| line.split_once("stack to spare: ")).next_back().unwrap().1;
+        let sizes: Vec<usize> = stack.split(' ').filter_map(|word| word.parse().ok()).collect();
+        println!("stack to spare: {stack}");
+        assert!(4 * sizes[0] >= sizes[1], "less than a quarter of the stack is to spare: {stack}");
+        log
     }
 }
 
@@ -117,7 +123,6 @@ fn assert_alerts_of_replay(config: &str) {
     [&mut expected, &mut board.alerts].into_iter().for_each(|alerts| alerts.sort());
     assert_eq!(board.alerts, expected);
     let log = board.log();
-    println!("{}", log.lines().rfind(|line| line.contains("stack to spare")).unwrap());
     assert_eq!(
         (log.matches(&format!("running {} rules", names.len())).count(), log.matches("Alert {").count()),
         (1, expected.len())
@@ -127,6 +132,20 @@ fn assert_alerts_of_replay(config: &str) {
 #[test]
 fn it_gives_the_alerts_of_replay() {
     assert_alerts_of_replay(&rules());
+}
+
+#[test]
+fn it_runs_rules_that_read_settings_hours_other_sensors_and_other_rules() {
+    assert_alerts_of_replay(
+        "limits = { keys = 9, key_bytes = 16, text_bytes = 8 }
+         sensors = { '*' = { limit = 60 }, s3 = { limit = 40 } }
+         input = [{ key = 'sensor', time = 'time' }]
+         rule = [
+           { name = 'both', when = \"flow > 5 and alarms('hot', '{key}')\" },
+           { name = 'hot', when = \"temperature > limit and during('06:00-22:00', 'Europe/Berlin')\" },
+           { name = 'beside', when = \"temperature > 55 and of('s1', flow) < 10\", keys = ['s2'] },
+         ]",
+    );
 }
 
 #[test]
@@ -160,6 +179,7 @@ fn the_stack_has_room_to_report_a_dropped_run() {
     let first_other = (0..20).map(|_| board.exchange(&start)).find(|reply| *reply != Reply::Done);
     assert!(matches!(first_other, Some(Reply::Loss(_))), "{first_other:?}");
     assert_eq!(board.receive(), Some(Reply::Done));
+    assert!(board.log().contains("RunDropped"));
 }
 
 #[test]
@@ -179,18 +199,20 @@ fn a_timer_fires_from_its_own_clock_and_noise_on_the_line_is_survived() {
 }
 
 #[test]
-fn an_image_that_is_damaged_or_too_large_is_refused() {
+fn an_image_that_is_damaged_too_large_or_of_another_version_is_refused() {
     let mut damaged = image(&rules());
     damaged[40] ^= 1;
-    let many_rules = (0..5).map(|rule| format!("[[rule]]\nname = '{rule}'\nwhen = 't > 1'\n")).collect::<String>();
+    let many_rules = (0..7).map(|rule| format!("[[rule]]\nname = '{rule}'\nwhen = 't > 1'\n")).collect::<String>();
     let refusal = |image: &[u8]| Board::boot(image).receive().unwrap();
     assert_eq!(refusal(&damaged), Reply::Refused(Refusal::Image(ImageError::Damaged)));
+    let earlier = std::fs::read(path("core-nostd/tests/firmware-v1.rules")).unwrap();
+    assert_eq!(refusal(&earlier), Reply::Refused(Refusal::Image(ImageError::Version(1))));
     assert_eq!(
         refusal(&image(&format!("[[input]]\n{many_rules}"))),
         Reply::Refused(Refusal::Image(ImageError::TooLarge))
     );
     assert!(matches!(
         refusal(&image(&rules().replace("keys = 8", "keys = 64"))),
-        Reply::Refused(Refusal::Memory(16_384..))
+        Reply::Refused(Refusal::Memory(32_768..))
     ));
 }

@@ -16,8 +16,8 @@ use static_cell::StaticCell;
 
 use self::uart::Uart;
 
-/// Room for 4 rules, 8 of each of their parts, and 16 nodes of conditions.
-type Rules = Image<4, 8, 16>;
+/// Room for 6 rules, 16 of each of their parts, and 40 nodes of conditions.
+type Rules = Image<6, 16, 40>;
 const FRAME_BYTES: usize = 192;
 const REPLY_BYTES: usize = 256;
 
@@ -25,26 +25,24 @@ static RULES: StaticCell<Rules> = StaticCell::new();
 
 struct Host<'a> {
     uart: &'a mut Uart,
-    program: &'a Program<'static>,
-}
-
-// Its buffer is at the deepest point of the stack, so logging stays out of it.
-#[inline(never)]
-fn send(uart: &mut Uart, reply: &Reply<'_>) -> postcard::Result<()> {
-    postcard::to_slice_cobs(reply, &mut [0; REPLY_BYTES]).map(|frame| uart.send(frame))
+    program: Program<'static>,
 }
 
 fn reply(uart: &mut Uart, reply: Reply<'_>) {
-    if send(uart, &reply).is_err() {
-        defmt::error!("a reply is too long to send");
+    match postcard::to_slice_cobs(&reply, &mut [0; REPLY_BYTES]) {
+        Ok(frame) => uart.send(frame),
+        Err(_) => defmt::error!("a reply is too long to send"),
     }
 }
 
 impl Sink for Host<'_> {
     fn alert(&mut self, alert: &Alert<'_>, _: &Evidence<'_>) {
-        let rule = self.program.str(self.program.rules[usize::from(alert.rule)].name);
-        defmt::info!("{=str}: {}", rule, alert);
-        reply(self.uart, Reply::Alert(rule, *alert));
+        let rule = &self.program.rules[usize::from(alert.rule)];
+        let name = self.program.str(rule.name);
+        defmt::info!("{=str}: {}", name, alert);
+        if rule.publish {
+            reply(self.uart, Reply::Alert(name, *alert));
+        }
     }
 
     fn loss(&mut self, loss: Loss<'_>) {
@@ -53,15 +51,9 @@ impl Sink for Host<'_> {
     }
 }
 
-// Setting up takes much stack, which must be given back before the engine runs.
-#[inline(never)]
-fn load() -> Result<Program<'static>, Refusal> {
-    RULES.init_with(Rules::default).load(memory::rule_image()).map_err(Refusal::Image)
-}
-
-#[inline(never)]
-fn build<'m>(program: &Program<'m>, state: &'m mut [u64]) -> Result<Engine<'m>, Refusal> {
-    Engine::new(*program, state).map_err(|error| match error {
+fn load() -> Result<Engine<'static>, Refusal> {
+    let program = RULES.init_with(Rules::default).load(memory::rule_image()).map_err(Refusal::Image)?;
+    Engine::in_zeroed(program, memory::arena()).map_err(|error| match error {
         SetupError::Needs(footprint) => Refusal::Memory(footprint.bytes()),
         SetupError::Invalid(fault) => Refusal::Image(ImageError::Invalid(fault)),
     })
@@ -71,11 +63,8 @@ fn build<'m>(program: &Program<'m>, state: &'m mut [u64]) -> Result<Engine<'m>, 
 fn main() -> ! {
     let mut uart = Uart::start();
     clock::start(defmt::unwrap!(cortex_m::Peripherals::take()).SYST);
-    let refusal = match &load() {
-        Ok(program) => memory::with_state(program, &mut |state| match &mut build(program, state) {
-            Ok(engine) => run(Host { uart: &mut uart, program }, engine),
-            Err(refusal) => *refusal,
-        }),
+    let refusal = match &mut load() {
+        Ok(engine) => run(Host { uart: &mut uart, program: *engine.program() }, engine),
         Err(refusal) => *refusal,
     };
     defmt::error!("the rule image is refused: {}", refusal);
@@ -89,7 +78,6 @@ fn main() -> ! {
     }
 }
 
-#[inline(never)]
 fn run(mut host: Host<'_>, engine: &mut Engine<'_>) -> ! {
     defmt::info!("running {=usize} rules", host.program.rules.len());
     reply(host.uart, Reply::Ready(host.program.rules.len() as u16));
@@ -97,14 +85,14 @@ fn run(mut host: Host<'_>, engine: &mut Engine<'_>) -> ! {
     loop {
         match host.uart.receive() {
             Some(0) => {
-                let answer = match &decode(&mut frame) {
-                    Some(request) if !is_overlong => handle(engine, request, &mut host),
+                let answer = match &postcard::from_bytes_cobs(&mut frame) {
+                    Ok(request) if !is_overlong => handle(engine, request, &mut host),
                     _ => Reply::Unreadable,
                 };
-                let spare = memory::spare_stack_bytes();
+                let (spare, whole) = memory::spare_stack();
                 if spare < least_spare {
                     least_spare = spare;
-                    defmt::info!("stack to spare: {=usize} bytes", spare);
+                    defmt::info!("stack to spare: {=usize} of {=usize} bytes", spare, whole);
                 }
                 reply(host.uart, answer);
                 frame.clear();
@@ -119,14 +107,10 @@ fn run(mut host: Host<'_>, engine: &mut Engine<'_>) -> ! {
     }
 }
 
-#[inline(never)]
-fn decode(frame: &mut [u8]) -> Option<Request<'_>> {
-    postcard::from_bytes_cobs(frame).ok()
-}
-
 fn handle(engine: &mut Engine<'_>, request: &Request<'_>, host: &mut Host<'_>) -> Reply<'static> {
+    let program = host.program;
     match request {
-        Request::Reading(reading) => engine.handle(Instant::now(), reading.resolve(host.program), host),
+        Request::Reading(reading) => engine.handle(Instant::now(), reading.resolve(&program), host),
         Request::SetClock(time) => engine.set_wall_clock(Instant::now(), *time),
     }
     Reply::Done
