@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use edgecep::decode::{Decoder, Message};
 use edgecep::tools::replay::{Player, Summary};
 use edgecep_core::Timestamp;
-use edgecep_tests::{Gathered, INPUT, START_MS, book, briefs, captured, json, replay};
+use edgecep_tests::{Gathered, INPUT, START_MS, book, briefs, captured, json, replay, try_replay};
 use fastrand::Rng;
 
 use crate::flink::{assignments, cases};
@@ -68,6 +68,39 @@ fn any_order_within_the_lateness_gives_the_alerts_of_the_sorted_order() {
         let sorted = alerts(0);
         assert!(sorted.len() > 20);
         assert_eq!(alerts(3000), sorted, "seed {seed}");
+    }
+}
+
+/// The sensor is never warm for long, never climbs fast and is never quiet, until it stays warm at the end.
+#[test]
+fn no_step_of_a_sensors_clock_fires_a_timer_puts_one_off_or_makes_a_rise() {
+    let rules = "rule = [
+        { name = 'warm', when = 'warm', for = '10m' },
+        { name = 'climb', when = 'rise(level, 3m) > 3.5' },
+        { name = 'quiet', silent_for = '2m' },
+        { name = 'stuck', within = '10m', steps = [{ begin = 'a', where = 'began' }, { not_followed_by = 'b', where = 'not warm' }] },
+    ]\n";
+    let books = ["0s", "3s"].map(|lateness| book(&format!("{rules}{INPUT}time = 't'\nlateness = '{lateness}'\n")));
+    for seed in 0..300 {
+        let (mut random, mut error, mut steady_until, mut capture) = (Rng::with_seed(seed), 0, 0, String::new());
+        for minute in 0..110 {
+            if minute > steady_until && !(92..=100).contains(&minute) && random.u8(..4) == 0 {
+                let size = random.choice([20, 200, 3600, 86_400, 40 * 365 * 86_400]).unwrap();
+                (error, steady_until) = (random.choice([0, size, -size]).unwrap() * 1000, minute + 5);
+            }
+            let (at, phase) = (minute * 60_000, minute % 20);
+            let (warm, began) = (phase < 3 || minute >= 100, phase == 0);
+            let payload = json!({ "t": START_MS + at + error, "level": minute, "warm": warm, "began": began });
+            capture += &captured(at + random.i64(0..500), "sensors/a", payload);
+        }
+        let book = &books[seed as usize % 2];
+        let rules_by = |end: i64| -> BTreeSet<String> {
+            let capture = capture.clone() + &captured(end, "tick", 0);
+            let alerts = try_replay(book, capture.as_bytes(), &Default::default(), false).unwrap().0.alerts;
+            alerts.iter().map(|alert| alert["rule"].as_str().unwrap().into()).collect()
+        };
+        assert_eq!(rules_by(110 * 60_000 - 10_000), BTreeSet::new(), "seed {seed}");
+        assert_eq!(rules_by(110 * 60_000 + 10_000), ["stuck", "warm"].map(String::from).into(), "seed {seed}");
     }
 }
 

@@ -63,7 +63,7 @@ pub struct Transition {
     pub counts: [(u16, u16); MAX_LEVELS],
     /// How many outer levels keep their count on a take. The rest begin again at 1.
     pub kept_levels: u8,
-    /// A take is another repetition of the innermost kept level.
+    /// The reading is another repetition of the innermost kept level.
     pub repeats: bool,
 }
 

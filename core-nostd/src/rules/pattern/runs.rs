@@ -68,7 +68,7 @@ pub(crate) fn lineage(events: &Pool<'_, MatchedEvent>, id: ItemId) -> impl Itera
     core::iter::successors(Some(id), |&id| Some(events[id].parent)).take_while(|&id| id != NONE)
 }
 
-/// The take that ends the first `length` readings of a run.
+/// The event that ends the first `length` readings of a run.
 pub(crate) fn ancestor(events: &Pool<'_, MatchedEvent>, id: ItemId, length: u32) -> ItemId {
     lineage(events, id).find(|&id| events[id].length <= length).unwrap_or(NONE)
 }
