@@ -10,11 +10,16 @@ use edgecep_tests::{book, files, path};
 
 const HEADER_BYTES: usize = 12;
 
+type Files = Vec<(String, Vec<u8>)>;
+
 static BOOK: LazyLock<Arc<Rulebook>> = LazyLock::new(|| book(include_str!("../../golden/edgecep.toml")));
 /// The files of each format version, as name and content.
-static GOLDEN: LazyLock<Vec<Vec<(String, Vec<u8>)>>> = LazyLock::new(|| {
-    let read = |file: std::path::PathBuf| (file.file_name().unwrap().to_str().unwrap().into(), std::fs::read(file).unwrap());
-    (1..=FORMAT_VERSION).map(|version| files(&path(&format!("tests/golden/v{version}")), "").into_iter().map(read).collect()).collect()
+static GOLDEN: LazyLock<Vec<Files>> = LazyLock::new(|| {
+    let read =
+        |file: std::path::PathBuf| (file.file_name().unwrap().to_str().unwrap().into(), std::fs::read(file).unwrap());
+    (1..=FORMAT_VERSION)
+        .map(|version| files(&path(&format!("tests/golden/v{version}")), "").into_iter().map(read).collect())
+        .collect()
 });
 
 fn seal(mut rest: &mut [u8]) {
