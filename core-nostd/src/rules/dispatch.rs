@@ -5,7 +5,7 @@ use super::context::Reception;
 use crate::program::{Column, Origin};
 use crate::state::{Flag, Misfit, bits};
 use crate::time::{self, Moment, Placed, Time};
-use crate::{Cause, FieldId, InputId, Loss, LossKind, Sink, Value, Values};
+use crate::{Cause, FieldId, InputId, Loss, LossKind, Micros, Sink, Value, Values};
 
 /// The sets of stages that have a use for a reading.
 #[derive(Clone, Copy, Default)]
@@ -82,7 +82,10 @@ impl Rules<'_> {
         let Placed { wall, hour, uncertainty, stretch, .. } = *reading;
         let moment = Moment { time, wall, hour, uncertainty, stretch, is_degraded: reading.is_degraded.is_on() };
 
-        for (field, value) in values.filter(|(_, value)| !matches!(value, Value::Unset)) {
+        for (field, value) in values {
+            if let Value::Unset = value {
+                continue;
+            }
             let (mut next, mut misfit) = (self.values.first_column_of(field), None);
             while let Some(index) = next {
                 let column = &self.program.columns[index];
@@ -160,13 +163,18 @@ impl Rules<'_> {
     #[inline]
     fn judge(&mut self, stage: usize, key: usize, reading: &Placed, moment: &Moment, sink: &mut dyn Sink) -> bool {
         let (words, mut is_late) = (self.triggered.len(), false);
+        let is_plain = (reading.is_retained, reading.is_degraded) == (Flag::OFF, Flag::OFF);
+        let own_delay = self.own_delay(stage, reading.input);
         for word in 0..words {
             let seeing = core::mem::take(&mut self.triggered[word]) | self.seeing_all[stage * words + word];
             for rule in bits(seeing).map(|bit| word * 64 + bit) {
                 if self.changes.are_pending() {
                     self.settle_before(rule, sink);
                 }
-                let reception = self.offer(rule, key, reading, moment, sink);
+                let reception = match is_plain && self.prefilter(rule, key, reading, own_delay) {
+                    true => Reception::Seen,
+                    false => self.offer(rule, key, reading, moment, sink),
+                };
                 is_late |= reception == Reception::Late;
                 if self.changes.are_pending() {
                     self.settle_rule(rule, (reception == Reception::Seen).then_some(key), sink);
@@ -177,32 +185,23 @@ impl Rules<'_> {
         is_late
     }
 
+    /// Notes the current reading as seen, if it can set nothing off in the rule. Returns whether that is so.
     #[inline]
-    fn offer(&mut self, rule: usize, key: usize, reading: &Placed, moment: &Moment, sink: &mut dyn Sink) -> Reception {
-        let (settings, slot) = (&self.program.rules[rule], self.store.slot_index(rule, key));
-        let own_delay = self.own_delay(settings.stage.into(), reading.input);
+    fn prefilter(&mut self, rule: usize, key: usize, reading: &Placed, own_delay: Micros) -> bool {
+        let (first, slot) = (self.program.rules[rule].fields.start as usize, self.store.slot_index(rule, key));
         let (layout, slot) = (&mut self.store.layouts[rule], &mut self.store.slots[slot]);
-        let is_plain = slot.time <= reading.time
+        let number = self.values.bindings.get(first).map(|first| self.values.current_number(first));
+        let is_passed_over = slot.time <= reading.time
             && slot.delay == own_delay
-            && (reading.is_retained, reading.is_degraded) == (Flag::OFF, Flag::OFF);
-        let number =
-            self.values.bindings.get(settings.fields.start as usize).map(|first| self.values.current_number(first));
-        if is_plain && number.is_some_and(|number| layout.prefilter.passes_over(slot, number)) {
+            && number.is_some_and(|number| layout.prefilter.passes_over(slot, number));
+        if is_passed_over {
             (layout.seen, slot.sequence) = (layout.seen + 1, slot.sequence + 1);
             (slot.time, slot.wall) = (reading.time, reading.wall);
-            return Reception::Seen;
         }
-        self.offer_in_full(rule, key, reading, moment, sink)
+        is_passed_over
     }
 
-    fn offer_in_full(
-        &mut self,
-        rule: usize,
-        key: usize,
-        reading: &Placed,
-        moment: &Moment,
-        sink: &mut dyn Sink,
-    ) -> Reception {
+    fn offer(&mut self, rule: usize, key: usize, reading: &Placed, moment: &Moment, sink: &mut dyn Sink) -> Reception {
         if self.program.rules[rule].inputs >> reading.input & 1 == 0 || !self.open(rule, key) {
             return Reception::PassedOver;
         }
