@@ -14,7 +14,7 @@
 //! use embassy_time::Instant;
 //!
 //! const PROGRAM: Program = Program {
-//!     limits: Limits { keys: 4, runs: 1, points: 1, held: 1, key_bytes: 8, text_bytes: 8 },
+//!     limits: Limits { keys: 4, runs: 1, points: 1, held: 0, key_bytes: 8, text_bytes: 8 },
 //!     inputs: &[Input { name: Span::EMPTY, lateness: 0, forget_after: 0, hold: false }],
 //!     fields: &[Span::EMPTY],
 //!     columns: &[Column {

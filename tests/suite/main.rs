@@ -9,6 +9,7 @@ mod faults;
 mod flink;
 mod hostile;
 mod limits;
+mod outages;
 mod payloads;
 mod prefilter;
 mod properties;

@@ -71,6 +71,34 @@ fn any_order_within_the_lateness_gives_the_alerts_of_the_sorted_order() {
     }
 }
 
+#[test]
+fn a_lateness_changes_no_alert_of_readings_that_come_in_order_through_several_inputs() {
+    let mixed = "[[rule]]\nname = 'mixed'\nwhen = 'v > 3 and w > 3'\nfor = '1500ms'\nclear_for = '1s'\n";
+    let books = [[0, 0, 0], [0, 2, 5], [5, 0, 0]].map(|latenesses| {
+        let input = |(n, lateness)| {
+            format!("[[input]]\nname = 'i{n}'\ntopic = '{n}/{{key}}'\ntime = 't'\nlateness = '{lateness}s'\n")
+        };
+        book(&(latenesses.iter().enumerate().map(input).collect::<String>() + RULES + mixed))
+    });
+    for seed in 0..200 {
+        let (mut random, mut capture) = (Rng::with_seed(seed), String::new());
+        for (time, key, value) in readings(&mut random) {
+            let payload = json!({ "t": START_MS + time, random.choice(["v", "v", "w"]).unwrap(): value });
+            capture += &captured(time, &format!("{}/{key}", random.u8(..3)), payload);
+        }
+        capture += &captured(200_000, "tick", 0);
+        let [prompt, others @ ..] = books.each_ref().map(|book| {
+            let mut alerts = edgecep_tests::briefs(&replay(book, &capture).alerts);
+            // Reminders go on, and the last are still to come where they wait.
+            alerts.retain(|alert| alert.as_str() < "12:03");
+            alerts.sort();
+            alerts
+        });
+        assert!(prompt.len() > 10);
+        others.iter().for_each(|alerts| assert_eq!(*alerts, prompt, "seed {seed}"));
+    }
+}
+
 /// The sensor is never warm for long, never climbs fast and is never quiet, until it stays warm at the end.
 #[test]
 fn no_step_of_a_sensors_clock_fires_a_timer_puts_one_off_or_makes_a_rise() {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use edgecep_core::Engine;
 use edgecep_core::program::{Column, IMAGE_YEARS, ImageError, Origin, Program, ZoneOffset, write_image};
 
 use crate::compile::Rulebook;
@@ -57,12 +58,21 @@ fn with_short_zones(program: &Program<'_>) -> anyhow::Result<(Vec<Column>, Vec<Z
     Ok((columns, offsets))
 }
 
+/// Firmware has no broker that could stall, so it holds readings only for a lateness.
+fn firmware_program(book: &Rulebook) -> Program<'_> {
+    let mut program = book.program();
+    if program.inputs.iter().all(|input| input.lateness == 0) {
+        program.limits.held = 0;
+    }
+    program
+}
+
 pub fn image(book: &Rulebook) -> anyhow::Result<Vec<u8>> {
     if let Some(error) = needs_the_agent(book) {
         return Err(UsageError::of(&[error], &book.config.sources).into());
     }
     let (columns, zone_offsets) = &with_short_zones(&book.program())?;
-    let (program, mut buffer) = (Program { columns, zone_offsets, ..book.program() }, vec![0; 4096]);
+    let (program, mut buffer) = (Program { columns, zone_offsets, ..firmware_program(book) }, vec![0; 4096]);
     loop {
         match write_image(&program, &mut buffer) {
             Err(ImageError::TooLarge) => buffer.resize(2 * buffer.len(), 0),
@@ -80,7 +90,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         "{}: {rules} in {} bytes of flash; their state takes {} bytes of RAM",
         output.display(),
         image.len(),
-        book.footprint.bytes()
+        Engine::footprint(&firmware_program(&book)).unwrap_or(book.footprint).bytes()
     );
     Ok(())
 }

@@ -125,6 +125,15 @@ impl Batch {
         self.items.sort_by_key(|item| item.stamp);
     }
 
+    /// Sorts the readings from `first` on that are side by side and of one time. Those of one rank keep their order.
+    pub fn rank_ties<R: Ord>(&mut self, first: usize, rank: impl Fn(&str, PackedValues<'_>) -> R) {
+        for ties in self.items[first..].chunk_by_mut(|a, b| a.stamp == b.stamp) {
+            ties.sort_unstable_by_key(|Item { key, values, .. }| {
+                (rank(&self.keys[key.range()], PackedValues(&self.values[values.range()])), values.0, values.1)
+            });
+        }
+    }
+
     /// Puts one message's readings, from `first` on, in time order. Tags that one sensor sent for
     /// one time become one reading, so that no rule sees half of an update.
     pub fn tidy(&mut self, first: usize) {

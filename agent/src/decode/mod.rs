@@ -6,6 +6,7 @@ mod format;
 mod influx;
 pub mod json;
 mod plan;
+mod precedence;
 mod repeats;
 mod senml;
 mod sparkplug;
@@ -23,6 +24,7 @@ pub use self::batch::{Batch, Decoded, pack};
 pub use self::draft::{Drafting, Workspace};
 pub use self::format::{Collector, FormatState, Interest};
 pub use self::plan::{Path, Plan, Target};
+use self::precedence::Precedence;
 pub use self::sparkplug::{Birth, Births};
 use self::stamp::StampError;
 pub use self::survey::FieldSurvey;
@@ -81,6 +83,7 @@ pub struct Decoder {
     pub formats: FormatState,
     captures: Vec<Range<usize>>,
     catch_all: Option<usize>,
+    precedence: Precedence,
     /// What this gateway's alerts have after their id.
     own_signature: String,
 }
@@ -110,6 +113,7 @@ impl Decoder {
             formats: FormatState::default(),
             captures: Vec::new(),
             catch_all: None,
+            precedence: Precedence::new(&book.program()),
             own_signature: format!(
                 "\",\"gateway\":{},\"rule\":",
                 serde_json::Value::from(book.config.gateway.as_str())
@@ -163,6 +167,7 @@ impl Decoder {
         if let Some(index) = self.catch_all.filter(|_| !outcome.is_wanted) {
             (outcome.is_wanted, outcome.problem) = (true, self.decode_through(index, message, arrival, batch));
         }
+        self.precedence.apply(batch, before);
         let readings = &batch.items[before..];
         let needs_digest = readings.iter().any(|item| item.retained || item.stamp.is_some());
         Outcome {

@@ -10,8 +10,9 @@ pub mod store;
 use std::io;
 use std::sync::Arc;
 
+use edgecep_core::program::RuleKind;
 use edgecep_core::snapshot::Bounded;
-use edgecep_core::{Micros, Timestamp};
+use edgecep_core::{Micros, SECOND, Timestamp};
 
 use self::format::Record;
 pub use self::router::{RecentAlert, Router, Watcher};
@@ -26,8 +27,8 @@ use crate::units::{MILLISECOND, MINUTE};
 const WALL_TOLERANCE: Micros = 20 * MILLISECOND;
 /// A damaged frame costs all its records, so a busy source is journalled in pieces of this size.
 const FRAME_BYTES: usize = 32 << 10;
-/// While a deadline is pending, the journal notes this often that the agent was still listening.
-const ALIVE_INTERVAL: Micros = MINUTE;
+/// The bounds of [`DurablePipeline::alive_interval`].
+const ALIVE_INTERVALS: (Micros, Micros) = (2 * SECOND, MINUTE);
 const MAX_LISTED_ALARMS: usize = 200;
 
 /// What the gateway's clocks show.
@@ -73,6 +74,7 @@ impl State {
             Record::Advance => self.pipeline.advance(now, output),
             Record::WallClock { time, is_set } => self.pipeline.set_wall_clock(now, Timestamp(time), is_set),
             Record::SourceLost { since } => self.pipeline.source_lost(since, now),
+            Record::SourceStalled => self.pipeline.backlog_unordered(),
             Record::SourceRestored => self.pipeline.source_restored(now, output),
             Record::Shelve { rule, key, length, reason } => {
                 self.pipeline.shelve(now, (rule, key), length.0, reason, output)
@@ -126,6 +128,8 @@ pub struct DurablePipeline {
     /// The engine's clock.
     now: Micros,
     last_journalled: Micros,
+    /// While timers run, the journal says this often that the source is still heard. A kill forgets no more of a silence.
+    alive_interval: Micros,
     batch: Batch,
     disk_fault_is_told: bool,
 }
@@ -171,6 +175,11 @@ impl DurablePipeline {
 
     pub fn source_lost(&mut self, since: Micros) {
         self.record(Record::SourceLost { since });
+    }
+
+    /// The outage may be a stall of the broker itself.
+    pub fn source_stalled(&mut self) {
+        self.record(Record::SourceStalled);
     }
 
     pub fn source_restored(&mut self) {
@@ -230,7 +239,7 @@ impl DurablePipeline {
 
     /// When time should next be let pass, with [`DurablePipeline::advance`].
     pub fn next_deadline(&self) -> Option<Micros> {
-        let alive = self.state.pipeline.engine().next_deadline().map(|_| self.last_journalled + ALIVE_INTERVAL);
+        let alive = self.state.pipeline.engine().next_deadline().map(|_| self.last_journalled + self.alive_interval);
         self.state.pipeline.next_deadline().into_iter().chain(alive).min()
     }
 
@@ -254,6 +263,12 @@ impl DurablePipeline {
     fn adopt_settings(&mut self) {
         let config = &self.state.pipeline.book().config;
         (self.store.sync_interval, self.store.outbox.limit) = (config.sync_interval, config.upstream.outbox_size);
+        let silences = self.state.pipeline.engine().program().rules.iter().filter_map(|rule| match rule.kind {
+            RuleKind::Silence(silence) => Some(silence.after),
+            _ => None,
+        });
+        let (least, most) = ALIVE_INTERVALS;
+        self.alive_interval = silences.min().map_or(most, |shortest| (shortest / 20).clamp(least, most));
     }
 
     /// Shelves alarms for `length`, or with 0 ends that.

@@ -144,6 +144,7 @@ impl DurablePipeline {
             stopped_at: found_state.then_some(now),
             now,
             last_journalled: now,
+            alive_interval: super::ALIVE_INTERVALS.1,
             batch,
             disk_fault_is_told: false,
         };

@@ -20,6 +20,8 @@ pub const QUIET: Micros = NOTICE_AFTER - STALL;
 /// broker's window also ends the catching up; after the longest, any does.
 const BUSY_CATCH_UP: Micros = 5 * SECOND;
 const LONGEST_CATCH_UP: Micros = MINUTE;
+/// A broker that has stalled answers pings while it still reads what its publishers have sent.
+const STALL_RECOVERY: Micros = 500 * MILLISECOND;
 /// Mosquitto's default window for MQTT 3.1.1, which cannot ask for another.
 pub const NARROW_WINDOW: usize = 20;
 
@@ -64,11 +66,18 @@ pub struct CatchUp {
     outage: Option<Outage>,
     /// There is no stored state, so there can be no backlog to wait for.
     is_first_start: bool,
+    /// The broker has been slow to answer in this outage.
+    has_stalled: bool,
 }
 
 impl CatchUp {
     pub fn new(durable: &DurablePipeline) -> CatchUp {
-        let mut catch_up = CatchUp { phase: Phase::Deaf, outage: None, is_first_start: durable.stopped_at.is_none() };
+        let mut catch_up = CatchUp {
+            phase: Phase::Deaf,
+            outage: None,
+            is_first_start: durable.stopped_at.is_none(),
+            has_stalled: false,
+        };
         catch_up.begin_outage(durable, durable.stopped_at.unwrap_or(durable.now()), Some("the agent was not running"));
         catch_up
     }
@@ -134,6 +143,8 @@ impl CatchUp {
         if self.slow_answer_at(link).is_some_and(|slow| slow <= durable.now()) {
             self.begin_outage(durable, link.heard_at, None);
             self.doubt(durable, link.heard_at);
+            durable.source_stalled();
+            self.has_stalled = true;
         }
     }
 
@@ -145,11 +156,21 @@ impl CatchUp {
     }
 
     pub fn pong(&mut self, durable: &mut DurablePipeline) {
+        let is_recovering = self.recovers_until(durable).is_some();
         let Phase::CatchingUp { since, messages } = &mut self.phase else { return };
+        if is_recovering {
+            return self.hear_again(durable);
+        }
         let (messages, lasted) = (std::mem::take(messages), durable.now() - *since);
         if messages == 0 || (lasted >= BUSY_CATCH_UP && messages < NARROW_WINDOW / 2) || lasted >= LONGEST_CATCH_UP {
             self.listen(durable);
         }
+    }
+
+    fn recovers_until(&self, durable: &DurablePipeline) -> Option<Micros> {
+        let heard_at =
+            self.outage.filter(|_| self.has_stalled && self.phase != Phase::Deaf)?.until.unwrap_or(durable.now());
+        Some(heard_at + STALL_RECOVERY).filter(|&end| end > durable.now())
     }
 
     fn listen(&mut self, durable: &mut DurablePipeline) {
@@ -158,7 +179,7 @@ impl CatchUp {
             let message = format!("the source is heard again, after {}", Length((until - since) / SECOND * SECOND));
             durable.announce(&Notice::new("source-lost", message).severity("info").with("state", "cleared"));
         }
-        self.phase = Phase::Listening;
+        (self.phase, self.has_stalled) = (Phase::Listening, false);
         durable.source_restored();
     }
 
@@ -196,8 +217,10 @@ impl CatchUp {
     }
 
     pub fn wants_ping(&self, durable: &DurablePipeline) -> bool {
-        matches!(self.phase, Phase::CatchingUp { .. })
-            || durable.next_deadline().is_some_and(|due| due <= durable.now())
+        match self.phase {
+            Phase::CatchingUp { .. } => self.recovers_until(durable).is_none(),
+            _ => durable.next_deadline().is_some_and(|due| due <= durable.now()),
+        }
     }
 
     fn slow_answer_at(&self, link: Liveness) -> Option<Micros> {
@@ -215,6 +238,9 @@ impl CatchUp {
     pub fn next_due(&self, durable: &DurablePipeline, link: Option<Liveness>) -> Option<Micros> {
         // A deadline that waits for a ping's answer is woken by that.
         let slow_answer = link.and_then(|link| self.slow_answer_at(link));
-        [slow_answer.or_else(|| durable.next_deadline()), self.notice_at()].into_iter().flatten().min()
+        [slow_answer.or_else(|| durable.next_deadline()), self.notice_at(), self.recovers_until(durable)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }

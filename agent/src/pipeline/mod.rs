@@ -192,6 +192,10 @@ impl Pipeline {
         self.matcher.with_dependent_mut(|_, engine| engine.source_lost(instant(since), instant(now)));
     }
 
+    pub fn backlog_unordered(&mut self) {
+        self.matcher.with_dependent_mut(|_, engine| engine.backlog_unordered());
+    }
+
     pub fn backlog_lost(&mut self) {
         self.matcher.with_dependent_mut(|_, engine| engine.backlog_lost());
     }

@@ -38,7 +38,7 @@ impl Display for Status {
         )?;
         writeln!(f, "  input    {} in {}", counted(traffic.readings, "reading"), counted(traffic.messages, "message"))?;
         writeln!(f, "  keys     {}", self.keys)?;
-        if self.held.capacity > 0 {
+        if self.held.peak > 0 {
             writeln!(f, "  held     {}", self.held)?;
         }
         self.disk_fault.iter().try_for_each(|fault| writeln!(f, "  disk     CANNOT BE WRITTEN: {fault}"))?;

@@ -11,7 +11,7 @@ use crate::program::{Invalid, Program, RuleId};
 use crate::rules::{Prefilter, Rules};
 use crate::state::{Arena, Footprint, tournament};
 use crate::time::{self, ClockFault, HORIZON, NEVER, Placed, ReorderBuffer};
-use crate::{Cause, Loss, LossKind, Micros, Reading, SECOND, Sink, SiteTime, Timestamp, Values};
+use crate::{Cause, InputId, Loss, LossKind, Micros, Reading, SECOND, Sink, SiteTime, Timestamp, Values};
 
 /// The most memory that an engine can address: 2 GiB.
 pub const MAX_FOOTPRINT: Footprint = Footprint { words: 1 << 28 };
@@ -223,6 +223,9 @@ impl<'m> Engine<'m> {
             self.rules.keys.hear(key, self.rules.clock.listened());
         }
         self.rules.clock.outage.active_at = self.rules.clock.now;
+        if self.rules.clock.outage.is_unordered {
+            self.make_room(sink);
+        }
         let turn = placed.turn.min(self.rules.clock.limit());
         self.run(turn, sink);
         self.route(key, &placed, values, sink);
@@ -234,6 +237,8 @@ impl<'m> Engine<'m> {
     fn place<V>(&mut self, key: usize, reading: &Reading<'_, V>, sink: &mut dyn Sink) -> Placed {
         let Reading { input, stamp, retained, lossy, digest, .. } = *reading;
         let is_first = !self.rules.keys.source(key, input).is_used.is_on();
+        let mut inputs = 0..self.rules.program.inputs.len() as InputId;
+        let is_joining = is_first && inputs.any(|input| self.rules.keys.source(key, input).is_used.is_on());
         if is_first {
             self.begin_source(key, input);
         }
@@ -243,7 +248,7 @@ impl<'m> Engine<'m> {
             None => Placed::on_arrival(&record.clock, clock),
             Some(stamp) => {
                 let lateness = self.rules.program.inputs[usize::from(input)].lateness;
-                let (placed, fault) = source.place(&mut record.clock, clock, (stamp.0, digest), lateness);
+                let (placed, fault) = source.place(&mut record.clock, clock, (stamp.0, digest), lateness, is_joining);
                 match fault {
                     Some(ClockFault::Wrong) => sink.loss(Loss { key: reading.key, kind: LossKind::WrongStamp(input) }),
                     Some(ClockFault::SetBack) => {
@@ -299,6 +304,12 @@ impl<'m> Engine<'m> {
         if self.rules.clock.is_cut_off() {
             self.rules.enter_outage(true);
         }
+    }
+
+    /// The source itself has stalled. It will read its sensors in turn, so their backlogs are in no order with
+    /// each other. They are held and sorted, as far as [`Limits::held`](crate::program::Limits::held) allows.
+    pub fn backlog_unordered(&mut self) {
+        self.rules.clock.outage.is_unordered = self.rules.clock.is_cut_off() && self.rules.program.limits.held > 0;
     }
 
     /// The source is back, and whatever it had queued has been handled. Time catches up.

@@ -20,7 +20,8 @@ impl Program<'_> {
     /// Checks every index and bound in the program.
     pub fn verify(&self) -> Result<(), Invalid> {
         let Limits { keys, runs, points, held, key_bytes, text_bytes } = self.limits;
-        let within_limits = [keys, runs, points, held].iter().all(|room| (1..=MAX_ROOM).contains(room))
+        let within_limits = [keys, runs, points].iter().all(|room| (1..=MAX_ROOM).contains(room))
+            && held <= MAX_ROOM
             && [key_bytes, text_bytes].iter().all(|bytes| (1..=MAX_TEXT_BYTES).contains(bytes))
             && self.inputs.len() <= MAX_INPUTS
             && (1..=MAX_STAGES).contains(&self.stages.len())

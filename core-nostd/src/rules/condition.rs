@@ -24,7 +24,13 @@ pub(super) fn see(cx: &mut Context<'_, '_>, when: &When) {
 /// A change elsewhere can begin or break a streak, but it is no further reading in one.
 pub(super) fn reconsider(cx: &mut Context<'_, '_>, when: &When) {
     cx.follow_calendars();
-    if cx.slot().streak == 0 || !cx.scope(NONE).holds(when.condition) {
+    if cx.slot().streak == 0 {
+        see(cx, when);
+    } else if !cx.scope(NONE).holds(when.condition) {
+        // If the network held up what began the streak, its `for` may be over though its timer is not yet due.
+        if cx.slot().since.site + when.lasting > cx.moment.time.site {
+            cx.expire_overtaken(cx.moment.time.sensor - 1);
+        }
         see(cx, when);
     }
 }
@@ -90,8 +96,11 @@ pub(super) fn see_late(cx: &mut Context<'_, '_>, when: &When, is_fresh: bool) {
         reconsider(cx, when);
     }
     let holds = |history| Scope { history, ..cx.scope(NONE) }.holds(when.condition);
-    let holds = when.count == 1 && when.lasting == 0 && holds(History::Nothing) && holds(History::OtherFields);
-    if holds && !cx.slot().is_active.is_on() {
+    let (holds_alone, holds) = (holds(History::Nothing), holds(History::OtherFields));
+    if cx.moment.is_degraded && !holds && cx.slot().streak > 0 {
+        // It may be of the present, from a clock set back. The `for` waits for the next stamp to tell.
+        cx.slot().since.site = cx.moment.time.site;
+    } else if when.count == 1 && when.lasting == 0 && holds_alone && holds && !cx.slot().is_active.is_on() {
         alarm::begin(cx, Basis::Late(cx.moment.wall), cx.moment.time.site);
     }
 }

@@ -7,7 +7,7 @@ use super::expression::{History, Scope};
 use super::{Rules, alarm, condition, pattern, silence, window};
 use crate::program::{Rule, RuleId, RuleKind};
 use crate::state::{Flag, ItemId, NONE, RuleLayout, Slot};
-use crate::time::{Moment, NEVER, Placed, SiteTime};
+use crate::time::{Moment, NEVER, Placed, SiteTime, TOLERANCE};
 use crate::{Alert, Cause, Evidence, Kind, Loss, LossKind, Micros, Sink, Timestamp, Trace, TraceEvent};
 
 pub(crate) struct Context<'a, 'm> {
@@ -87,15 +87,25 @@ impl<'a, 'm> Context<'a, 'm> {
         {
             return reception;
         }
-        let delay = self.rules.own_delay(self.rule.stage.into(), reading.input);
+        let mut delay = self.rules.own_delay(self.rule.stage.into(), reading.input);
+        if self.slot().delay > 0 {
+            self.expire_overtaken(reading.time);
+        }
         if self.slot().delay > delay {
-            self.expire_overtaken();
+            // A slower input has fed the rule, and may have more to say on the fields that this reading lacks.
+            let values = &self.rules.values;
+            let mut read = self.rule.fields.of(values.bindings).iter().filter(|binding| binding.is_read.is_on());
+            if read.any(|binding| !values.columns[binding.column as usize].is_given.is_on()) {
+                delay = self.slot().delay;
+            }
         }
         let is_after_outage = reading.outage == self.rules.clock.outage.number;
         self.count_reading(reading.wall);
         let slot = self.slot();
         (slot.time, slot.delay) = (slot.time.max(reading.time), delay);
-        slot.is_stale = (slot.is_stale.is_on() && !is_after_outage).into();
+        if slot.is_stale.is_on() && is_after_outage {
+            self.rules.end_doubt(self.rule_index, self.key);
+        }
         if self.rule.trackers.len > 0 {
             window::update(self, self.rules.program.inputs[usize::from(reading.input)].hold);
         }
@@ -146,8 +156,13 @@ impl<'a, 'm> Context<'a, 'm> {
         } else if is_older && reading.is_overtaken.is_on() {
             self.rules.store.layouts[self.rule_index].late += 1;
             let behind = self.slot().time - reading.time;
-            let site = self.moment.time.site - behind;
+            // One that is far behind may be the first from a clock set back, and so of the present.
+            let site = self.moment.time.site - if behind > TOLERANCE { 0 } else { behind };
             self.slot().degrade_until(site);
+            if behind > TOLERANCE && self.rules.clock.is_cut_off() {
+                // A backlog does not show the pace that would tell, so the rest of it may be lost in this way.
+                self.slot().is_stale = Flag::ON;
+            }
             (Reception::Late, true)
         } else if is_fresh || !matches!(self.rule.kind, RuleKind::When(_)) || sees_all {
             return None;

@@ -127,8 +127,9 @@ impl Rules<'_> {
     }
 
     /// Where on the sensor's timeline the timer is that the site's clock fires next, if stamps have a say in it.
-    pub fn next_due_by_stamps(&self, rule: usize, key: usize) -> Option<Micros> {
-        self.first_timer(rule, key, |due| due.delayed).map(|(_, due)| due.by_stamps).filter(|&time| time != NEVER)
+    pub fn next_timer_on_timeline(&self, rule: usize, key: usize) -> Option<Micros> {
+        let (timer, due) = self.first_timer(rule, key, |due| due.delayed)?;
+        (due.by_stamps != NEVER).then_some(timer.time.sensor)
     }
 
     #[inline]
@@ -255,11 +256,11 @@ impl Context<'_, '_> {
         }
     }
 
-    /// A reading from a prompt input shows that time has passed the timers that wait for a slow one.
+    /// Fires the timers up to a `time` on the sensor's timeline, which has been reached before they were due.
     #[cold]
-    pub fn expire_overtaken(&mut self) {
-        let (rule, key, reading) = (self.rule_index, self.key, self.moment);
-        let limit = reading.time.sensor - reading.uncertainty + self.slot().delay;
+    pub fn expire_overtaken(&mut self, time: Micros) {
+        let (rule, key) = (self.rule_index, self.key);
+        let limit = time - self.moment.uncertainty + self.slot().delay;
         while let Some((timer, due)) =
             self.rules.first_timer(rule, key, |due| due.by_stamps).filter(|(_, due)| due.by_stamps <= limit)
         {

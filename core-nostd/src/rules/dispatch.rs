@@ -2,79 +2,42 @@
 
 use super::Rules;
 use super::context::Reception;
-use crate::program::{Column, Origin};
+use crate::program::Origin;
 use crate::state::{Flag, Misfit, bits};
 use crate::time::{self, Moment, Placed, Time};
-use crate::{Cause, FieldId, InputId, Loss, LossKind, Micros, Sink, Value, Values};
+use crate::{Cause, FieldId, Loss, LossKind, Micros, Sink, Value, Values};
 
-/// The sets of stages that have a use for a reading.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Audience {
-    pub all: u64,
-    /// Those in which it has a rule judged, and is not only kept.
-    pub judging: u64,
+/// Whether a reading has been through the reorder buffer, which gives it out when the watermark has come to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Waited {
+    No,
+    Yes,
 }
 
 impl Rules<'_> {
-    #[inline]
-    fn fills(&self, column: &Column, input: InputId, key: impl FnOnce(&str) -> bool) -> bool {
-        match column.origin {
-            Origin::Readings(inputs) => inputs >> input & 1 == 1,
-            Origin::Sensor(name) => key(self.program.str(name)),
-            _ => false,
-        }
-    }
-
-    pub fn audience<'a>(&self, input: InputId, key: &str, values: impl Values<'a>) -> Audience {
-        let (program, mut audience) = (&self.program, Audience::default());
-        let mut add = |rule: usize, is_judged: bool, is_for_all_keys: bool| {
-            let rule = &program.rules[rule];
-            let stage = 1 << rule.stage;
-            if audience.judging & stage == 0 && (is_for_all_keys || rule.watches(program, key)) {
-                audience.all |= stage;
-                audience.judging |= if is_judged { stage } else { 0 };
-            }
-        };
-        for (field, _) in values {
-            let first = self.values.first_column_of(field);
-            for index in core::iter::successors(first, |&index| self.values.next_column_of_field(index)) {
-                if self.fills(&program.columns[index], input, |name| name == key) {
-                    for binding in self.values.bindings_of(index) {
-                        let is_shared = binding.is_site_wide();
-                        add(binding.rule.into(), is_shared || binding.triggers.is_on(), is_shared);
-                    }
-                }
-            }
-        }
-        for (index, &set) in self.seeing_all.iter().enumerate() {
-            for rule in bits(set).map(|bit| index % self.triggered.len() * 64 + bit) {
-                if program.rules[rule].inputs >> input & 1 == 1 {
-                    add(rule, true, false);
-                }
-            }
-        }
-        audience
-    }
-
     /// Matches a reading in its turn in one stage, after the sensor's own deadlines that come before it.
     #[inline]
     pub fn deliver<'a>(
         &mut self,
-        stage: usize,
-        key: usize,
+        (stage, key): (usize, usize),
         reading: &Placed,
+        waited: Waited,
         values: impl Values<'a>,
         sink: &mut dyn Sink,
     ) {
         let (timeline, own_delay) = (self.timeline_index(stage, key), self.own_delay(stage, reading.input));
-        let delay = own_delay + self.shared_delay(stage, key);
-        let present = if delay == 0 { self.clock.limit() } else { self.clock.watermark - delay };
+        // A reading that goes early says nothing of the timers that fall in the rest of its lateness.
+        let limit_delay = if reading.turn + own_delay <= self.clock.watermark { own_delay } else { 0 };
+        let present = match waited {
+            Waited::No => self.clock.limit(),
+            Waited::Yes => self.clock.watermark - own_delay - self.shared_delay(stage, key),
+        };
         let time = Time { sensor: reading.time, site: reading.at.max(present) };
         if reading.is_set_back.is_on() {
             self.rejoin_timeline(stage, key, time.sensor - time.site);
         }
-        if reading.is_stamped.is_on() && self.timers.first_on(timeline, time.sensor + own_delay).is_some() {
-            self.expire_by_stamps(stage, key, time + own_delay, sink);
+        if reading.is_stamped.is_on() && self.timers.first_on(timeline, time.sensor + limit_delay).is_some() {
+            self.expire_by_stamps(stage, key, time + limit_delay, sink);
         }
         if self.timelines[timeline].follow(reading, time.site) {
             self.reschedule_timeline(stage, key);
@@ -100,7 +63,7 @@ impl Rules<'_> {
                 self.report_misfit(key, field, misfit, sink);
             }
         }
-        self.commit(key, reading, &moment, delay > 0);
+        self.commit(key, reading, &moment, waited == Waited::Yes);
         let is_late = self.judge(stage, key, reading, &moment, sink);
         self.values.end_reading();
         if is_late {

@@ -5,6 +5,7 @@
 //! values that are settled.
 
 mod alarm;
+mod audience;
 mod condition;
 mod context;
 mod deadline;
@@ -20,7 +21,9 @@ pub(crate) mod window;
 
 use bytemuck::{Pod, Zeroable};
 
+pub(crate) use self::audience::RuleHashes;
 pub(crate) use self::context::Context;
+pub(crate) use self::dispatch::Waited;
 pub use self::evidence::{Evidence, EvidenceItem, Measure};
 pub(crate) use self::prefilter::Prefilter;
 pub use self::trace::{Trace, TraceEvent};
@@ -104,6 +107,10 @@ impl<'m> Rules<'m> {
     #[inline]
     pub fn own_delay(&self, stage: usize, input: InputId) -> Micros {
         if self.program.stages[stage] == Stage::Input { self.program.inputs[usize::from(input)].lateness } else { 0 }
+    }
+
+    pub fn longest_own_delay(&self, stage: usize) -> Micros {
+        (0..self.program.inputs.len()).map(|input| self.own_delay(stage, input as InputId)).max().unwrap_or(0)
     }
 
     /// How long all of a key's readings and timers wait in a stage.

@@ -128,6 +128,8 @@ impl Context<'_, '_> {
     pub fn cross_edge(&mut self, overdue: Micros, is_by_site: bool) {
         let Some(&Edge { hour, .. }) = self.rules.store.site_part(self.rule_index, self.key) else { return };
         self.moment.hour = if is_by_site && self.moment.hour > hour + TOLERANCE { self.moment.hour } else { hour };
+        // The edge is the cause, whatever the sensor's clock shows.
+        self.moment.wall = self.moment.hour;
         if overdue > LONGEST_JUMP {
             self.moment = self.moment.later_by(overdue);
         }

@@ -139,7 +139,8 @@ impl Rules<'_> {
         let moment = if origin == Some(index) {
             cause
         } else {
-            let moment = self.timelines[index].at_site_time(cause.time.site, cause.wall, &self.clock);
+            let happened = origin.map_or(cause.time.site, |origin| self.timelines[origin].without_lag(cause.time));
+            let moment = self.timelines[index].at_site_time((happened, cause.time.site), cause.wall, &self.clock);
             // How close together two things were is all that a pattern's `within` asks.
             let uncertainty = if let RuleKind::Pattern(_) = settings.kind { cause.uncertainty } else { 0 };
             Moment { uncertainty, is_degraded: cause.is_degraded, ..moment }

@@ -1,10 +1,10 @@
 //! What an outage leaves in doubt. Stamped readings that the broker keeps leave nothing.
 
-use crate::InputId;
-use crate::program::{Origin, RuleKind};
+use crate::program::{CountFor, Origin, RuleKind};
 use crate::rules::Rules;
 use crate::state::Flag;
 use crate::time::NEVER;
+use crate::{InputId, glob};
 
 /// Sets of inputs, through which a sensor's readings of an outage are not to be had as they were.
 #[derive(Clone, Copy, Default)]
@@ -53,6 +53,51 @@ impl Rules<'_> {
                 }
                 next = self.values.next_binding(&binding);
             }
+        }
+        // Rules come after those that they count, so the doubt goes all the way down.
+        for counted in 0..program.rules.len() {
+            self.for_each_counting(counted, |rules, rule, key, is_unsure| {
+                if is_unsure {
+                    rules.put_in_doubt(rule, key, rules.store.layouts[rule].needs_no_reading.is_on());
+                }
+            });
+        }
+    }
+
+    /// Visits the slots of the rules that count this one's alarms, and says whether lost readings may have changed the count.
+    fn for_each_counting(&mut self, counted: usize, mut each: impl FnMut(&mut Self, usize, usize, bool)) {
+        let program = self.program;
+        for counter in program.rules[counted].counters.of(program.counters) {
+            let is_stale = |rules: &Self, key| rules.store.slot(counted, key).is_stale.is_on();
+            let is_counted = |key| glob::matches(program.str(counter.keys), self.keys.name(key));
+            let has_stale = (0..self.keys.len).any(|key| is_stale(self, key) && is_counted(key));
+            let mut next = self.values.first_binding_of(counter.column as usize);
+            while let Some(binding) = next {
+                for key in 0..self.keys.len {
+                    let is_unsure = match counter.target {
+                        CountFor::Site => has_stale,
+                        CountFor::OwnKey => is_stale(self, key),
+                        CountFor::Key(name) => has_stale && program.str(name) == self.keys.name(key),
+                    };
+                    each(self, binding.rule.into(), key, is_unsure);
+                }
+                next = self.values.next_binding(&binding);
+            }
+        }
+    }
+
+    /// A slot has had a reading since the outage. With the rule's last, its counts are sure again.
+    #[cold]
+    pub fn end_doubt(&mut self, rule: usize, key: usize) {
+        self.store.slot_mut(rule, key).is_stale = Flag::OFF;
+        let mut others = (key..self.keys.len).chain(0..key);
+        if self.program.rules[rule].counters.len > 0 && !others.any(|key| self.store.slot(rule, key).is_stale.is_on()) {
+            self.for_each_counting(rule, |rules, rule, key, _| {
+                if rules.store.layouts[rule].needs_no_reading.is_on() && rules.store.slot(rule, key).is_stale.is_on() {
+                    rules.end_doubt(rule, key);
+                    rules.schedule(rule, key);
+                }
+            });
         }
     }
 

@@ -90,6 +90,7 @@ pub struct Clock {
     pub outage_since: Bounded,
     pub outage_until: Option<Bounded>,
     pub read_up_to: Bounded,
+    pub is_unordered: bool,
     pub active_at: Bounded,
     pub deaf_for: Bounded,
     pub keys_admitted: u64,
@@ -153,6 +154,7 @@ pub struct Stamps {
 pub struct Timeline {
     pub skew: Bounded,
     pub scheduled_skew: Bounded,
+    pub lag: Bounded,
     pub wall_shift: Bounded,
     pub stretch: Bounded,
     pub delay: Bounded,

@@ -101,6 +101,7 @@ impl Engine<'_> {
                 since: clock.outage_since.0,
                 until: Bounded::or_never(clock.outage_until),
                 read_up_to: clock.read_up_to.0,
+                is_unordered: clock.is_unordered && clock.outage_until.is_none(),
                 active_at: clock.active_at.0,
             },
             deaf_for: clock.deaf_for.0,
@@ -142,6 +143,7 @@ impl Engine<'_> {
         for (stage, &kind) in program.stages.iter().enumerate().skip(first) {
             let mut timeline = Timeline::zeroed();
             (timeline.skew, timeline.scheduled_skew) = (stored.skew.0, stored.scheduled_skew.0);
+            timeline.lag = stored.lag.0;
             (timeline.wall_shift, timeline.has_own_wall) = (stored.wall_shift.0, stored.has_own_wall.into());
             timeline.stretch = stored.stretch.0;
             timeline.delay = if kind == Stage::Sensor { delay(&program, stored.delay) } else { 0 };

@@ -51,6 +51,7 @@ impl Engine<'_> {
                 let timeline = stored::Timeline {
                     skew: B(timeline.skew),
                     scheduled_skew: B(timeline.scheduled_skew),
+                    lag: B(timeline.lag),
                     wall_shift: B(timeline.wall_shift),
                     stretch: B(timeline.stretch),
                     delay: B(timeline.delay),
@@ -135,6 +136,7 @@ impl Rules<'_> {
             outage_since: B(clock.outage.since),
             outage_until: B::unless_never(clock.outage.until),
             read_up_to: B(clock.outage.read_up_to),
+            is_unordered: clock.outage.is_unordered,
             active_at: B(clock.outage.active_at),
             deaf_for: B(clock.deaf_for),
             keys_admitted: self.keys.admitted,

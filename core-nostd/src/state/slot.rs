@@ -15,7 +15,7 @@ pub(crate) struct Slot {
     pub wall: Micros,
     /// How many readings and changes a pattern has seen.
     pub sequence: u64,
-    /// In a [`Stage::Input`](crate::program::Stage::Input), the lateness of the latest reading, for which its timers wait.
+    /// In a [`Stage::Input`](crate::program::Stage::Input), the lateness of the slowest input behind its values, for which its timers wait.
     pub delay: Micros,
     /// Readings in a row on which the condition has held.
     pub streak: u32,

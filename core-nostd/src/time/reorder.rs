@@ -1,4 +1,4 @@
-//! Readings that wait out a lateness.
+//! Readings that wait out a lateness, or for the rest of a backlog that is in no order.
 //!
 //! Each stage has a queue for each sensor, in the order of that sensor's timeline. A tournament merges the
 //! queues by the site's clock.
@@ -6,8 +6,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Micros, NEVER, Placed};
-use crate::program::{Program, Stage};
-use crate::state::{Arena, ItemId, List, NONE, Pool, Quota, tournament};
+use crate::program::Program;
+use crate::state::{Arena, Flag, ItemId, List, NONE, Pool, Quota, tournament};
 use crate::{PackedValues, Values};
 
 /// Room for a reading's numbers, beside one text value of the greatest length.
@@ -29,7 +29,7 @@ pub(crate) struct ReorderBuffer<'m> {
     entries: Pool<'m, Entry>,
     bytes: &'m mut [u8],
     bytes_each: usize,
-    /// One for each stage and key. Empty if nothing ever waits.
+    /// One for each stage and key. Empty if there is no room at all.
     queues: &'m mut [List],
     /// The tournaments for the queue that is next, and for the longest.
     turns: &'m mut [u64],
@@ -38,9 +38,8 @@ pub(crate) struct ReorderBuffer<'m> {
 
 impl<'m> ReorderBuffer<'m> {
     pub fn allocate(program: &Program<'_>, arena: &mut Arena<'m>) -> Self {
-        let waits = program.stages.iter().any(|&stage| stage != Stage::Arrival);
-        let capacity = if waits { program.limits.held } else { 0 };
-        let queues = if waits { program.stages.len() * program.limits.keys as usize } else { 0 };
+        let capacity = program.limits.held;
+        let queues = if capacity > 0 { program.stages.len() * program.limits.keys as usize } else { 0 };
         let text_bytes = usize::from(program.limits.text_bytes);
         let field_bytes =
             program.columns.iter().map(|column| FIELD_BYTES + usize::from(column.holds_text) * text_bytes);
@@ -62,6 +61,11 @@ impl<'m> ReorderBuffer<'m> {
         if self.quota.used == 0 { NEVER } else { tournament::earliest(self.turns) >> 1 }
     }
 
+    /// Whether one more reading fits, in each of so many stages.
+    pub fn has_room(&self, stages: usize) -> bool {
+        self.quota.used as usize + stages <= self.quota.capacity as usize
+    }
+
     pub fn next_queue(&self) -> Option<usize> {
         tournament::winner(self.turns)
     }
@@ -75,11 +79,10 @@ impl<'m> ReorderBuffer<'m> {
         tournament::set_deadline(self.turns, queue, due.map_or(NEVER, |due| 2 * due + Micros::from(!goes_first)));
     }
 
-    /// A queue's first reading, and what it is sorted by.
+    /// A queue's first reading, as in [`ReorderBuffer::before`].
     #[inline]
-    pub fn first(&self, queue: usize) -> Option<(&Placed, Micros)> {
-        let entry = &self.entries[self.queues.get(queue).filter(|list| list.len > 0)?.head];
-        Some((&entry.reading, entry.order))
+    pub fn first(&self, queue: usize) -> Option<(ItemId, &Placed, Micros)> {
+        self.before(queue, NEVER).next()
     }
 
     pub fn of_queue(&self, queue: usize) -> impl Iterator<Item = (&Placed, PackedValues<'_>)> {
@@ -87,7 +90,14 @@ impl<'m> ReorderBuffer<'m> {
         self.entries.ids(list).map(|id| (&self.entries[id].reading, self.values(id)))
     }
 
-    fn values(&self, id: ItemId) -> PackedValues<'_> {
+    /// A queue's readings that are sorted before `order`, each with its id and what it is sorted by.
+    pub fn before(&self, queue: usize, order: Micros) -> impl Iterator<Item = (ItemId, &Placed, Micros)> {
+        let list = self.queues.get(queue).copied().unwrap_or(List::zeroed());
+        let entries = self.entries.ids(list).map(|id| (id, &self.entries[id].reading, self.entries[id].order));
+        entries.take_while(move |&(.., its)| its < order)
+    }
+
+    pub fn values(&self, id: ItemId) -> PackedValues<'_> {
         PackedValues(&self.bytes[(id as usize - 1) * self.bytes_each..][..self.entries[id].bytes as usize])
     }
 
@@ -118,12 +128,15 @@ impl<'m> ReorderBuffer<'m> {
         true
     }
 
-    /// Takes out a queue's first reading. Its values stay readable until the next is put in.
-    pub fn pop(&mut self, queue: usize) -> Option<(Placed, PackedValues<'_>)> {
-        let list = self.queues.get_mut(queue).filter(|list| list.len > 0)?;
-        let id = list.head;
+    pub fn degrade_first(&mut self, queue: usize) {
+        self.entries[self.queues[queue].head].reading.is_degraded = Flag::ON;
+    }
+
+    /// Takes out one of a queue's readings. Its values stay readable until the next is put in.
+    pub fn remove(&mut self, queue: usize, id: ItemId) -> (Placed, PackedValues<'_>) {
+        let list = &mut self.queues[queue];
         self.entries.remove(&mut self.quota, list, id);
         tournament::set(self.lengths, queue, list.len.into());
-        Some((self.entries[id].reading, self.values(id)))
+        (self.entries[id].reading, self.values(id))
     }
 }

@@ -37,6 +37,8 @@ pub(crate) struct Outage {
     pub until: Micros,
     /// The backlog has been read up to here, so all that is still to come of it is later.
     pub read_up_to: Micros,
+    /// Sensors' readings are not in order with each other, so they are held and sorted.
+    pub is_unordered: bool,
     /// When it was noticed, or the latest reading came.
     pub active_at: Micros,
 }
@@ -51,7 +53,14 @@ impl SiteClock {
         reference: None,
         may_be_behind: false,
         knows_a_right_clock: false,
-        outage: Outage { number: 0, since: LONG_AGO, until: LONG_AGO, read_up_to: LONG_AGO, active_at: LONG_AGO },
+        outage: Outage {
+            number: 0,
+            since: LONG_AGO,
+            until: LONG_AGO,
+            read_up_to: LONG_AGO,
+            is_unordered: false,
+            active_at: LONG_AGO,
+        },
         deaf_for: 0,
     };
 
@@ -115,7 +124,7 @@ impl SiteClock {
 
     pub fn reconnect(&mut self) {
         self.deaf_for = self.now - self.listened();
-        self.outage.until = self.now;
+        (self.outage.until, self.outage.is_unordered) = (self.now, false);
     }
 
     /// How far the watermark may go.

@@ -15,6 +15,10 @@ use crate::state::Flag;
 const EARLIEST_STAMP: Micros = 946_684_800 * SECOND;
 /// This many readings in a row that are behind, and yet keep pace, show a clock that was set back.
 const SET_BACK_READINGS: u8 = 3;
+/// Two do, if they are this far apart: to keep pace over so long is no accident.
+const TELLING_INTERVAL: Micros = 2 * TOLERANCE;
+/// Readings that come this close together were sent in one go.
+const BURST: Micros = SECOND;
 /// No upload leaps further than this from one reading to the next.
 const LONGEST_LEAP: Micros = 30 * 86_400 * SECOND;
 /// Any sensor may say nothing for this long.
@@ -151,6 +155,8 @@ pub(crate) struct SourceClock {
 struct Observation {
     stamp: Micros,
     is_believed: bool,
+    /// It is the time of day at which it has come.
+    is_timely: bool,
     lateness: Micros,
 }
 
@@ -179,22 +185,25 @@ impl SourceClock {
         placed
     }
 
-    /// `digest` is that of the whole message, or 0. In a backlog, this moves the site's clock on.
+    /// `digest` is that of the whole message, or 0. It `is_joining` if it is the first through this input of a sensor
+    /// that has come through another. In a backlog, this moves the site's clock on.
     pub fn place(
         &mut self,
         sensor: &mut SensorClock,
         clock: &mut SiteClock,
         (stamp, digest): (Micros, u32),
         lateness: Micros,
+        is_joining: bool,
     ) -> (Placed, Option<ClockFault>) {
         let stamp = bounded(stamp);
-        let seen = Observation { stamp, is_believed: believes(clock, stamp), lateness };
+        let is_timely = clock.wall_is_set && (stamp - clock.wall_at(clock.now)).abs() <= TOLERANCE + lateness;
+        let seen = Observation { stamp, is_believed: believes(clock, stamp), is_timely, lateness };
         let is_same_message = digest != 0 && digest == self.digest;
         if !is_same_message {
             (self.digest, self.digest_since) = (digest, clock.now);
         }
         if !self.has_stamps.is_on() {
-            self.adopt(sensor, clock, &seen);
+            self.adopt(sensor, clock, &seen, is_joining);
         }
         let is_stale = stamp == self.last_stamp
             && (self.is_stuck.is_on() || (!clock.is_cut_off() && clock.now - self.last_arrival > seen.tolerance()));
@@ -210,10 +219,14 @@ impl SourceClock {
     }
 
     /// A backlog says nothing of how two clocks differ, so there they are taken to agree if they can.
-    fn adopt(&mut self, sensor: &SensorClock, clock: &SiteClock, seen: &Observation) {
+    fn adopt(&mut self, sensor: &mut SensorClock, clock: &SiteClock, seen: &Observation, is_joining: bool) {
         let right = clock.reference.map(|reference| -reference);
-        let assumed = right.filter(|_| clock.is_cut_off() && seen.is_believed);
-        self.offset = assumed.unwrap_or(clock.now - seen.stamp);
+        // On a timeline that is under way, it can go neither back before the outage nor ahead of the backlog.
+        let fits = |right: &Micros| !is_joining || seen.stamp + right >= clock.outage.since - seen.tolerance();
+        let assumed = right.filter(|right| clock.is_cut_off() && seen.is_believed && fits(right));
+        let arrival = if is_joining { clock.limit() } else { clock.now };
+        self.offset = assumed.unwrap_or(arrival - seen.stamp);
+        sensor.stretch = bounded(sensor.stretch + if assumed.is_none() { clock.now - arrival } else { 0 });
         // Clocks that agree are one clock, so that their stamps compare exactly.
         let own = self.offset + sensor.gain;
         let known = [Some(sensor.shift), right.map(|right| right + sensor.gain)].into_iter().flatten();
@@ -250,6 +263,11 @@ impl SourceClock {
         }
         sensor.shift = self.shift;
 
+        // An old stamp that comes just when a slow sensor's next reading was due may well be that reading.
+        let may_be_set_back = stamp < self.newest - seen.tolerance()
+            && self.interval >= LEAST_LEAP
+            && (clock.limit() - self.last_arrival - self.interval).abs() <= TOLERANCE;
+        let is_doubtful = clock.is_cut_off() && (self.is_guessed.is_on() || self.is_suspect.is_on());
         let taken = stamp + self.offset;
         let mut placed = Placed {
             time: stamp + self.shift,
@@ -258,7 +276,7 @@ impl SourceClock {
             has_own_wall: seen.is_believed.into(),
             is_overtaken: (stamp < self.newest).into(),
             is_set_back: (fault == Some(ClockFault::SetBack)).into(),
-            is_degraded: (clock.is_cut_off() && (self.is_guessed.is_on() || self.is_suspect.is_on())).into(),
+            is_degraded: (is_doubtful || may_be_set_back).into(),
             ..Placed::on_arrival(sensor, clock)
         };
         // What is further behind than this is an upload, or from a clock set back: its turn is when it comes.
@@ -266,7 +284,7 @@ impl SourceClock {
         if is_on_time {
             placed.at = self.site_time(clock, seen);
             placed.turn = placed.at;
-            if clock.is_cut_off() {
+            if clock.is_cut_off() && !clock.outage.is_unordered {
                 self.read_backlog(clock, placed.at);
             }
         }
@@ -296,8 +314,17 @@ impl SourceClock {
     ) -> (bool, Option<ClockFault>) {
         let (delay, advance) = (clock.now - seen.stamp, seen.stamp - self.last_stamp);
         let (ahead, is_fast) = (self.offset - delay, advance > 2 * (clock.now - self.last_arrival));
+        // One stamp alone says little of a clock. If more from the past follow in a burst, it was not of the present.
+        let is_first_burst = (self.interval, self.was_believed, self.is_stuck) == (0, Flag::ON, Flag::OFF)
+            && clock.wall_is_set
+            && !clock.is_cut_off()
+            && seen.is_believed
+            && !seen.is_timely
+            && clock.now - self.last_arrival <= BURST
+            && advance > seen.tolerance();
         let is_upload = (is_fast || advance == 0)
-            && self.raced > seen.tolerance()
+            && (self.raced > seen.tolerance() || is_first_burst)
+            && seen.stamp >= EARLIEST_STAMP
             && advance <= LONGEST_LEAP
             && (self.shift - delay).abs() <= HORIZON;
         if !is_upload && (self.shift - self.offset - sensor.gain).abs() > seen.tolerance() {
@@ -377,12 +404,12 @@ impl SourceClock {
         cut.max(0) + clock.now - earliest
     }
 
-    /// Returns by how much the clock has jumped.
+    /// Returns by how much the clock has jumped. One that was never set may count anything, such as milliseconds.
     fn step_to(&mut self, offset: Micros, seen: &Observation) -> Micros {
         let jump = self.offset - offset;
         (self.shift, self.offset, self.newest) = (self.shift - jump, offset, seen.stamp);
         (self.strikes, self.is_slow, self.is_suspect) = (0, Flag::OFF, Flag::OFF);
-        jump
+        if seen.stamp < EARLIEST_STAMP { 0 } else { jump }
     }
 
     /// Counts a reading that is behind. Those that come faster than they were taken are an upload, not a clock.
@@ -393,6 +420,8 @@ impl SourceClock {
         let was_reset = is_older
             && advance < -seen.tolerance()
             && (seen.is_believed != self.was_believed.is_on() || seen.stamp < EARLIEST_STAMP);
+        // A fast clock that is put right need not go back past its last stamp.
+        let is_put_right = seen.is_timely && !self.was_believed.is_on() && advance < waited - seen.tolerance();
         if behind <= if is_older { seen.lateness } else { seen.tolerance() } {
             self.strikes = 0;
             return was_reset;
@@ -400,9 +429,9 @@ impl SourceClock {
             let keeps_pace = (1..=2 * waited).contains(&advance) && (advance - waited).abs() <= seen.tolerance();
             self.strikes = if keeps_pace { self.strikes.saturating_add(1) } else { 1 };
         }
-        let has_strikes =
-            (self.strikes >= SET_BACK_READINGS && is_older) || (self.strikes > 1 && was_older && !is_older);
-        self.is_stuck.is_on() || was_reset || has_strikes
+        let needed = if advance >= TELLING_INTERVAL { 2 } else { SET_BACK_READINGS };
+        let has_strikes = if is_older { self.strikes >= needed } else { self.strikes > 1 && was_older };
+        self.is_stuck.is_on() || was_reset || is_put_right || has_strikes
     }
 
     /// Where a stamp is on the site's clock. Delays that the lateness allows for are not put down to the

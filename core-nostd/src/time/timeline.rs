@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Micros, Moment, Placed, SECOND, SiteClock, TOLERANCE, Time};
+use super::{Micros, Moment, NEVER, Placed, SECOND, SiteClock, TOLERANCE, Time};
 use crate::state::Flag;
 
 /// Two clocks that differ by less than this are taken for one, and the rest is put down to the network.
@@ -15,6 +15,8 @@ pub(crate) struct Timeline {
     pub skew: Micros,
     /// The skew by which its timers were scheduled. It follows only changes beyond the tolerance.
     pub scheduled_skew: Micros,
+    /// How much longer than the sensor's quickest the reading took to come, which `skew` includes.
+    pub lag: Micros,
     /// The timeline less the calendar time, if `has_own_wall`.
     pub wall_shift: Micros,
     pub stretch: Micros,
@@ -28,7 +30,7 @@ impl Timeline {
     /// Follows a reading that is handled at `site`. Returns whether the timers must be scheduled anew.
     #[inline]
     pub fn follow(&mut self, reading: &Placed, site: Micros) -> bool {
-        (self.skew, self.stretch) = (reading.time - site, reading.stretch);
+        (self.skew, self.lag, self.stretch) = (reading.time - site, site - reading.at, reading.stretch);
         (self.wall_shift, self.has_own_wall) = (reading.time - reading.wall, reading.has_own_wall);
         let has_moved = (self.skew - self.scheduled_skew).abs() > TOLERANCE;
         if has_moved {
@@ -41,15 +43,22 @@ impl Timeline {
         let wall = if self.has_own_wall.is_on() {
             time.sensor - self.wall_shift
         } else {
-            clock.wall_at(time.sensor - self.skew)
+            clock.wall_at((time.sensor - self.skew).min(if clock.is_cut_off() { clock.now } else { NEVER }))
         };
         let hour = clock.wall_at(time.site);
         Moment { time, wall, hour, uncertainty: 0, stretch: self.stretch, is_degraded: false }
     }
 
-    /// Something that happens elsewhere, at a time of the site's clock, and bears the calendar time `wall`.
-    pub fn at_site_time(&self, site: Micros, wall: Micros, clock: &SiteClock) -> Moment {
-        let mut moment = self.at(Time { sensor: site + self.skew, site }, clock);
+    /// When on the site's clock a time of this timeline would be, had the network not held its reading up.
+    pub fn without_lag(&self, time: Time) -> Micros {
+        let site = time.sensor - self.skew - self.lag;
+        if (time.site - TOLERANCE..=time.site).contains(&site) { site } else { time.site }
+    }
+
+    /// Something elsewhere that `happened` at one time of the site's clock, became known at `site`, and bears
+    /// the calendar time `wall`.
+    pub fn at_site_time(&self, (happened, site): (Micros, Micros), wall: Micros, clock: &SiteClock) -> Moment {
+        let mut moment = self.at(Time { sensor: happened + self.skew + self.lag, site }, clock);
         if (wall - moment.wall).abs() < SAME_CLOCK {
             moment.time.sensor += wall - moment.wall;
         }

@@ -1,6 +1,6 @@
 //! A model of the source broker, and of the wire between it and the agent.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use edgecep_core::Micros;
 
@@ -29,6 +29,8 @@ pub struct Broker {
     pub is_frozen: bool,
     pub has_session: bool,
     pub is_connected: bool,
+    /// What publishers have sent while it was frozen.
+    unread: Vec<Queued>,
     queue: VecDeque<Queued>,
     /// Sent, and not acknowledged.
     in_flight: VecDeque<Queued>,
@@ -46,7 +48,20 @@ impl Broker {
         self.last_packet_id = self.last_packet_id.checked_sub(1).filter(|&id| id > 0).unwrap_or(u16::MAX);
         let packet_id = (qos > 0).then_some(self.last_packet_id);
         if self.is_connected || (qos > 0 && self.has_session) {
-            self.queue.push_back(Queued { topic: topic.into(), payload, packet_id, is_repeat: false });
+            self.read_publishers();
+            self.unread.push(Queued { topic: topic.into(), payload, packet_id, is_repeat: false });
+            self.read_publishers();
+        }
+    }
+
+    /// It reads one message from each in turn. Here each topic has a publisher of its own.
+    fn read_publishers(&mut self) {
+        if !self.is_frozen {
+            let mut turns = HashMap::new();
+            self.unread.sort_by_cached_key(|message| {
+                *turns.entry(message.topic.clone()).and_modify(|turn| *turn += 1).or_insert(0)
+            });
+            self.queue.extend(self.unread.drain(..));
             self.fill_window();
         }
     }
@@ -100,7 +115,7 @@ impl Broker {
             self.consumed.extend(
                 self.in_flight.drain(..std::mem::take(&mut self.acknowledgements)).map(|message| (now, message)),
             );
-            self.fill_window();
+            self.read_publishers();
             self.to_agent.extend(std::mem::take(&mut self.has_ping).then_some(Packet::Pong));
         }
     }
@@ -114,6 +129,6 @@ impl Broker {
     }
 
     pub fn has_unheard(&self) -> bool {
-        !self.is_frozen && (self.acknowledgements > 0 || self.has_ping)
+        !self.is_frozen && (self.acknowledgements > 0 || self.has_ping || !self.unread.is_empty())
     }
 }

@@ -39,6 +39,7 @@ pub enum Record<'a> {
     /// The configuration from here on. It has a frame to itself.
     Rules(Sources),
     Boot(Boot),
+    SourceStalled,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -143,6 +143,7 @@ impl Migration<'_> {
             outage_since: since,
             outage_until: (!is_cut_off).then_some(since),
             read_up_to: since,
+            is_unordered: false,
             active_at: gateway.now,
             deaf_for: gateway.deaf_for,
             keys_admitted: gateway.keys_admitted,
@@ -177,6 +178,7 @@ impl Migration<'_> {
         let timeline = new::Timeline {
             skew: key.offset,
             scheduled_skew: key.offset,
+            lag: Bounded(0),
             wall_shift: key.stamp_shift,
             stretch: Bounded(0),
             delay: Bounded(lateness),
