@@ -224,7 +224,9 @@ impl CatchUp {
     }
 
     fn slow_answer_at(&self, link: Liveness) -> Option<Micros> {
-        let asked_at = link.pinged_at.filter(|_| self.is_listening())?;
+        let is_stalled = self.has_stalled && self.outage.is_some_and(|outage| outage.until.is_none());
+        let expects_answer = matches!(self.phase, Phase::Listening | Phase::CatchingUp { .. }) && !is_stalled;
+        let asked_at = link.pinged_at.filter(|_| expects_answer)?;
         Some(asked_at.max(link.heard_at) + STALL.max(4 * link.round_trip))
     }
 

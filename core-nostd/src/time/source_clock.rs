@@ -333,7 +333,8 @@ impl SourceClock {
         }
         let is_jump = ahead > seen.tolerance();
         if advance != 0 {
-            self.raced = if is_fast || is_jump { bounded(self.raced + ahead.max(0)) } else { 0 };
+            // A clock that has come to the time of day has nothing left to upload.
+            self.raced = if (is_fast || is_jump) && !seen.is_timely { bounded(self.raced + ahead.max(0)) } else { 0 };
         }
         let (offset, was_stuck, was_believed) = (self.offset, self.is_stuck.is_on(), self.was_believed.is_on());
         let is_set_back = self.is_set_back(seen, clock.limit());

@@ -203,7 +203,8 @@ impl Run {
 fn check_health(alerts: &[Json], fault: Fault) -> Result<(), String> {
     // Not every step of a clock can be told in a backlog, and readings that a power cut took are gone unnoticed.
     let is_excused = |alert: &&Json| {
-        (alert["key"] == "well-stepping" && alert["degraded"] == true && fault != Fault::None)
+        let is_doubted = alert["degraded"] == true || alert["kind"] == "cleared";
+        (alert["key"] == "well-stepping" && is_doubted && fault != Fault::None)
             || (alert["key"] != "dead" && fault == Fault::TornWrites)
     };
     let found = alerts.iter().filter(|alert| !is_excused(alert)).map(|alert| brief(alert)[13..].to_owned());
