@@ -60,6 +60,8 @@ pub struct Reading<'a, Values> {
     pub lossy: bool,
     /// A hash of the message that it came in, by which a repeat is known. 0 if there is none.
     pub digest: u32,
+    /// The next reading is of the same message and time. They are one event, which is settled with the last.
+    pub is_followed: bool,
     /// An iterator of `(FieldId, Value)`.
     pub values: Values,
 }
@@ -67,7 +69,7 @@ pub struct Reading<'a, Values> {
 impl<'a, Values> Reading<'a, Values> {
     /// A live reading with no stamp.
     pub fn new(input: InputId, key: &'a str, values: Values) -> Self {
-        Reading { input, key, stamp: None, retained: false, lossy: false, digest: 0, values }
+        Reading { input, key, stamp: None, retained: false, lossy: false, digest: 0, is_followed: false, values }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Outages, stalls and steps of the gateway's clock, one story at a time, on the simulation's gateway.
 
+use edgecep::decode::Message;
+use edgecep::durable::Delivery;
 use edgecep::units::{HOUR, MINUTE};
 use edgecep_core::SECOND;
 use edgecep_tests::simulation::World;
@@ -263,4 +265,20 @@ fn a_new_probe_with_a_slow_clock_can_first_speak_in_a_backlog() {
     [0, 1, 0].into_iter().for_each(|v| stamped(&mut world, "probe", -HOUR, v));
     let expected = ["11:00:09 raised r a?", "11:00:10 cleared r a?", "11:00:18 raised r a", "11:00:19 cleared r a"];
     assert_eq!(story(&world), expected);
+}
+
+#[test]
+fn a_retained_message_is_news_after_an_outage_only_if_readings_may_have_been_lost() {
+    for (qos, keeps_session, is_news) in [(1, true, false), (0, true, true), (1, false, true)] {
+        let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value'");
+        [0, 1].into_iter().for_each(|value| say(&mut world, "a", value, SECOND));
+        restart(&mut world, SECOND);
+        if !keeps_session {
+            world.durable().begin_session();
+        }
+        let delivery = (qos == 1).then_some(Delivery { packet_id: 1, is_repeat: false });
+        world.durable().receive(Message { topic: "sensors/a", payload: b"0", retained: true }, delivery);
+        world.run_for(SECOND);
+        assert_eq!(story(&world).len(), 1 + usize::from(is_news), "{qos}, {keeps_session}");
+    }
 }

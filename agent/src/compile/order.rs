@@ -88,6 +88,9 @@ impl Compiled {
         let (groups, mut linked) = (self.linked_groups(), BTreeMap::new());
         let mut stages: Vec<(Stage, usize)> = Vec::new();
         for (rule, group) in self.rules.iter_mut().zip(groups) {
+            let needs = rule.fields.of(&self.column_needs).iter().zip(rule.fields.of(&self.rule_fields));
+            let own_fields =
+                needs.filter(|(need, field)| field.triggers && matches!(need.origin, Origin::Readings(_))).count();
             let stage = match (rule.kind, group) {
                 _ if most == 0 => (Stage::Arrival, 0),
                 (RuleKind::Silence(_), _) => (Stage::Arrival, 0),
@@ -96,8 +99,9 @@ impl Compiled {
                     let next = linked.len() % MAX_LINKED_STAGES;
                     (Stage::Site, *linked.entry(group).or_insert(next))
                 }
-                (RuleKind::Pattern(_), None) => (Stage::Sensor, 0),
-                (RuleKind::When(_), None) => (Stage::Input, 0),
+                // With one field, a prompt reading needs nothing that a slow one may yet bring.
+                (RuleKind::When(_), None) if own_fields <= 1 => (Stage::Input, 0),
+                (_, None) => (Stage::Sensor, 0),
             };
             rule.stage = stages.iter().position(|known| *known == stage).unwrap_or(stages.len()) as StageId;
             if usize::from(rule.stage) == stages.len() {

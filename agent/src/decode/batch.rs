@@ -17,6 +17,7 @@ pub struct Decoded<'a> {
     /// These are of its message: see [`Reading`](edgecep_core::Reading).
     pub lossy: bool,
     pub digest: u32,
+    pub is_followed: bool,
     pub values: PackedValues<'a>,
 }
 
@@ -116,7 +117,16 @@ impl Batch {
             unique: item.unique,
             lossy: false,
             digest: 0,
+            is_followed: false,
             values: PackedValues(&self.values[item.values.range()]),
+        })
+    }
+
+    /// The readings of a batch that is one message.
+    pub fn of_message(&self, lossy: bool, digest: u32) -> impl Iterator<Item = Decoded<'_>> {
+        self.readings().zip(1..).map(move |(reading, next)| {
+            let is_followed = self.items.get(next).is_some_and(|next: &Item| next.stamp == reading.stamp);
+            Decoded { lossy, digest, is_followed, ..reading }
         })
     }
 

@@ -19,7 +19,7 @@ pub use self::router::{RecentAlert, Router, Watcher};
 use self::store::{Session, Store, SyncJob};
 use crate::alert::Notice;
 use crate::compile::Rulebook;
-use crate::decode::{Batch, Decoded, Decoder, Message};
+use crate::decode::{Batch, Decoder, Message};
 use crate::pipeline::Pipeline;
 use crate::units::{MILLISECOND, MINUTE};
 
@@ -207,10 +207,8 @@ impl DurablePipeline {
         while let Some(birth) = self.state.decoder.formats.learnt.pop() {
             self.record(Record::Birth(birth.into()));
         }
-        for reading in batch.readings() {
-            self.record(Record::Reading(
-                Decoded { lossy: delivery.is_none(), digest: outcome.digest, ..reading }.into(),
-            ));
+        for reading in batch.of_message(delivery.is_none(), outcome.digest) {
+            self.record(Record::Reading(reading.into()));
         }
         if let Some(identity) = identity.filter(|_| !batch.items.is_empty()) {
             self.record(Record::Delivery(identity));

@@ -167,11 +167,14 @@ impl Pipeline {
     /// Lets time pass until `now`, then takes in a reading.
     #[inline]
     pub fn read(&mut self, now: Micros, reading: Decoded<'_>, output: &mut dyn Output) {
-        let Decoded { input, key, stamp, retained, unique, lossy, digest, values } = reading;
+        let Decoded { input, key, stamp, retained, unique, lossy, digest, is_followed, values } = reading;
         if unique.is_some_and(|hash| !self.state.memory.unique.insert(hash.get())) {
-            return self.advance(now, output);
+            if !is_followed {
+                self.advance(now, output);
+            }
+            return;
         }
-        let reading = Reading { input, key, stamp, retained, lossy, digest, values };
+        let reading = Reading { input, key, stamp, retained, lossy, digest, is_followed, values };
         self.with_engine(output, |engine, sink| engine.handle(instant(now), reading, sink));
     }
 

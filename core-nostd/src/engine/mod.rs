@@ -42,6 +42,8 @@ pub struct Engine<'m> {
     /// They are watched, from the first moment at which the source could be heard.
     has_begun: bool,
     has_ended: bool,
+    /// The latest reading [`Reading::is_followed`].
+    is_mid_message: bool,
 }
 
 impl<'m> Engine<'m> {
@@ -53,6 +55,7 @@ impl<'m> Engine<'m> {
             has_named_keys: false,
             has_begun: false,
             has_ended: false,
+            is_mid_message: false,
         }
     }
 
@@ -150,6 +153,8 @@ impl<'m> Engine<'m> {
     #[inline]
     pub fn advance(&mut self, now: Instant, sink: &mut dyn Sink) {
         self.rules.clock.tick(time::micros(now));
+        self.is_mid_message = false;
+        self.rules.settle_deferred(sink);
         self.run(self.rules.clock.limit(), sink);
         if !self.has_begun || self.rules.clock.is_cut_off() {
             self.advance_rarely(sink);
@@ -180,6 +185,9 @@ impl<'m> Engine<'m> {
     fn run_until(&mut self, target: Micros, sink: &mut dyn Sink) {
         let mut instant = NEVER;
         loop {
+            if self.buffer.earliest() != instant && !self.is_mid_message {
+                self.rules.settle_deferred(sink);
+            }
             let (due, timer) = (self.next_due(), self.rules.timers.first());
             let timer = timer.filter(|_| self.rules.timers.earliest() == due);
             if self.rules.settle_for_timer(timer.filter(|_| due == instant).map(|(rule, _)| rule), sink) {
@@ -202,23 +210,33 @@ impl<'m> Engine<'m> {
     #[inline]
     pub fn handle<'a>(&mut self, now: Instant, reading: Reading<'_, impl Values<'a>>, sink: &mut dyn Sink) {
         self.rules.clock.tick(time::micros(now));
-        if reading.stamp.is_none() || !self.has_begun {
+        if (reading.stamp.is_none() || !self.has_begun) && !self.is_mid_message {
             self.advance(now, sink);
         }
+        let is_followed = reading.is_followed;
+        let turn = self.take_in(reading, sink);
+        self.is_mid_message = is_followed;
+        if !is_followed {
+            self.rules.settle_deferred(sink);
+            self.run(turn.unwrap_or(time::LONG_AGO).max(self.rules.clock.watermark), sink);
+        }
+    }
+
+    /// Returns its turn, unless nothing has a use for it.
+    #[inline]
+    fn take_in<'a>(&mut self, reading: Reading<'_, impl Values<'a>>, sink: &mut dyn Sink) -> Option<Micros> {
         let (input, values) = (reading.input, reading.values.clone());
         if usize::from(input) >= self.rules.program.inputs.len() {
-            return;
+            return None;
         }
         let known = self.rules.keys.find(reading.key);
         let key = match known {
             Some(key) => key,
-            None if self.rules.audience(input, reading.key, values.clone()).all == 0 => return,
-            None => match self.admit(reading.key, sink) {
-                Some(key) => key,
-                None => return,
-            },
+            None if self.rules.audience(input, reading.key, values.clone()).all == 0 => return None,
+            None => self.admit(reading.key, sink)?,
         };
-        let placed = self.place(key, &reading, sink);
+        let mut placed = self.place(key, &reading, sink);
+        placed.is_part = (self.is_mid_message || reading.is_followed).into();
         if known.is_some() && !placed.is_repeat.is_on() {
             self.rules.keys.hear(key, self.rules.clock.listened());
         }
@@ -229,7 +247,7 @@ impl<'m> Engine<'m> {
         let turn = placed.turn.min(self.rules.clock.limit());
         self.run(turn, sink);
         self.route(key, &placed, values, sink);
-        self.run(turn.max(self.rules.clock.watermark), sink);
+        Some(turn)
     }
 
     /// Gives a reading its times.
@@ -244,7 +262,13 @@ impl<'m> Engine<'m> {
         }
         let (clock, (source, record)) = (&mut self.rules.clock, self.rules.keys.source_mut(key, input));
         let mut placed = match stamp {
-            _ if retained => source.place_retained(&record.clock, clock, stamp, digest),
+            _ if retained => {
+                // If the broker has kept the sensor's readings, this one came live or is in the backlog.
+                let is_repeat = clock.is_cut_off() && !(is_first || lossy || source.is_lossy.is_on());
+                let mut placed = source.place_retained(&record.clock, clock, stamp, digest);
+                placed.is_repeat = is_repeat.into();
+                placed
+            }
             None => Placed::on_arrival(&record.clock, clock),
             Some(stamp) => {
                 let lateness = self.rules.program.inputs[usize::from(input)].lateness;

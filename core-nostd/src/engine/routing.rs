@@ -92,8 +92,7 @@ impl Engine<'_> {
     #[cold]
     pub(super) fn make_room(&mut self, sink: &mut dyn Sink) {
         while !self.buffer.has_room(self.rules.stages.len()) && self.buffer.earliest() <= self.rules.clock.now {
-            self.rules.clock.outage.read_up_to = self.rules.clock.limit().max(self.buffer.earliest());
-            self.run(self.rules.clock.limit(), sink);
+            self.run(self.buffer.earliest(), sink);
         }
     }
 
@@ -185,5 +184,6 @@ impl Engine<'_> {
             }
             self.release(queue, sink);
         }
+        self.rules.settle_deferred(sink);
     }
 }

@@ -7,7 +7,7 @@ use super::{Context, alarm};
 use crate::TraceEvent;
 use crate::program::When;
 use crate::state::{NONE, Slot};
-use crate::time::Time;
+use crate::time::{TOLERANCE, Time};
 
 #[inline]
 pub(super) fn see(cx: &mut Context<'_, '_>, when: &When) {
@@ -33,10 +33,21 @@ pub(super) fn reconsider(cx: &mut Context<'_, '_>, when: &When) {
         }
         see(cx, when);
     }
+    cx.slot().changed_at = start(cx).sensor;
+}
+
+/// What the network has held up meets values that changed after it was taken. Both have held only since then.
+fn start(cx: &mut Context<'_, '_>) -> Time {
+    let (time, changed_at) = (cx.moment.time, cx.slot().changed_at);
+    if (time.sensor..time.sensor + TOLERANCE).contains(&changed_at) {
+        Time { sensor: changed_at, ..time }
+    } else {
+        time
+    }
 }
 
 fn extend_streak(cx: &mut Context<'_, '_>, when: &When) {
-    let (time, uncertainty, slot) = (cx.moment.time, cx.moment.uncertainty, cx.slot());
+    let (time, uncertainty, slot) = (start(cx), cx.moment.uncertainty, cx.slot());
     let earlier = slot.streak;
     if earlier == 0 {
         slot.since = time;
@@ -66,7 +77,7 @@ fn raise(cx: &mut Context<'_, '_>, earlier: u32) {
 fn see_while_active(cx: &mut Context<'_, '_>, when: &When) {
     let scope = cx.scope(NONE);
     let is_clearing = when.clear.map_or_else(|| !scope.holds(when.condition), |clear| scope.holds(clear));
-    let (time, cooldown, slot) = (cx.moment.time, cx.rule.cooldown, cx.slot());
+    let (time, cooldown, slot) = (start(cx), cx.rule.cooldown, cx.slot());
     if !is_clearing || slot.since == Time::NEVER {
         slot.since = if is_clearing { time } else { Time::NEVER };
     }

@@ -87,17 +87,9 @@ impl<'a, 'm> Context<'a, 'm> {
         {
             return reception;
         }
-        let mut delay = self.rules.own_delay(self.rule.stage.into(), reading.input);
+        let delay = self.rules.own_delay(self.rule.stage.into(), reading.input);
         if self.slot().delay > 0 {
             self.expire_overtaken(reading.time);
-        }
-        if self.slot().delay > delay {
-            // A slower input has fed the rule, and may have more to say on the fields that this reading lacks.
-            let values = &self.rules.values;
-            let mut read = self.rule.fields.of(values.bindings).iter().filter(|binding| binding.is_read.is_on());
-            if read.any(|binding| !values.columns[binding.column as usize].is_given.is_on()) {
-                delay = self.slot().delay;
-            }
         }
         let is_after_outage = reading.outage == self.rules.clock.outage.number;
         self.count_reading(reading.wall);
@@ -110,6 +102,7 @@ impl<'a, 'm> Context<'a, 'm> {
             window::update(self, self.rules.program.inputs[usize::from(reading.input)].hold);
         }
         // Two inputs may interleave out of order. Windows keep their own; the rest of the rule must not go back.
+        self.moment.wall += self.slot().time - reading.time;
         self.moment.time.sensor = self.slot().time;
         self.trace(TraceEvent::Sees, NONE);
         match &self.rule.kind {

@@ -64,7 +64,9 @@ impl Rules<'_> {
             }
         }
         self.commit(key, reading, &moment, waited == Waited::Yes);
+        self.changes.is_deferring = reading.is_part.is_on();
         let is_late = self.judge(stage, key, reading, &moment, sink);
+        self.changes.is_deferring = false;
         self.values.end_reading();
         if is_late {
             let delay = time::duration(self.clock.watermark.max(time.site) + self.keys[key].clock.gain - time.sensor);
@@ -111,7 +113,8 @@ impl Rules<'_> {
             given = Some(column);
             let before = core::mem::replace(&mut self.values.stamp_mut(column, key).retained, reading.digest.into());
             // The broker has had nothing new to retain, so what came live since is newer.
-            let is_repeat = reading.digest != 0 && before == reading.digest.into() && !holds;
+            let is_repeat =
+                (reading.is_repeat.is_on() || (reading.digest != 0 && before == reading.digest.into())) && !holds;
             let is_outdated = is_repeat || reading.is_overtaken.is_on();
             let is_fresh = !is_outdated || !self.values.latest_in(column, key).has_value();
             let differs = self.values.current_differs(column, key);

@@ -13,12 +13,15 @@ pub(crate) struct Changes<'m> {
     /// The latest reading or deadline that changed something, by the clock of the timeline with the index `origin`.
     pub cause: Moment,
     origin: Option<usize>,
+    /// More readings of the same message and time are to come, so conditions are not yet judged again.
+    pub is_deferring: bool,
+    has_deferred: bool,
 }
 
 impl<'m> Changes<'m> {
     pub fn new(pending: &'m mut [u64]) -> Self {
         let cause = Moment { time: Time::both(0), wall: 0, hour: 0, uncertainty: 0, stretch: 0, is_degraded: false };
-        Changes { pending, count: 0, cause, origin: None }
+        Changes { pending, count: 0, cause, origin: None, is_deferring: false, has_deferred: false }
     }
 
     #[inline]
@@ -92,6 +95,23 @@ impl Rules<'_> {
         }
     }
 
+    /// The last reading of a message has been matched.
+    #[inline]
+    pub fn settle_deferred(&mut self, sink: &mut dyn Sink) {
+        if core::mem::take(&mut self.changes.has_deferred) {
+            let deferred = self.store.layouts.iter().enumerate().filter(|(_, layout)| layout.is_all_pending.is_on());
+            deferred.for_each(|(rule, _)| self.changes.mark(rule));
+            self.settle(sink);
+        }
+    }
+
+    /// A rule that only passes counts on cannot wait, since the readings to come are judged by it.
+    fn can_wait(&self, rule: usize) -> bool {
+        let settings = &self.program.rules[rule];
+        matches!(settings.kind, RuleKind::When(_))
+            && (settings.counters.len == 0 || !self.store.layouts[rule].needs_no_reading.is_on())
+    }
+
     /// Settles the rules before this one. Returns whether there were any.
     pub fn settle_before(&mut self, end: usize, sink: &mut dyn Sink) -> bool {
         let mut has_worked = false;
@@ -115,7 +135,9 @@ impl Rules<'_> {
             return;
         }
         let cause = (self.changes.cause, self.changes.origin);
-        if core::mem::take(&mut self.store.layouts[rule].is_all_pending).is_on() {
+        if self.changes.is_deferring && self.can_wait(rule) {
+            self.changes.has_deferred = true;
+        } else if core::mem::take(&mut self.store.layouts[rule].is_all_pending).is_on() {
             for key in (0..self.keys.len).filter(|&key| Some(key) != judged) {
                 let slot = self.store.slot(rule, key);
                 if slot.is_heard.is_on() && !slot.is_pending.is_on() {

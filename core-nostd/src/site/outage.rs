@@ -14,11 +14,11 @@ struct Doubts {
 }
 
 impl Rules<'_> {
-    fn doubts(&self, key: usize, is_all_lost: bool) -> Doubts {
+    fn doubts(&self, key: usize) -> Doubts {
         let mut doubts = Doubts::default();
         for input in 0..self.program.inputs.len() as InputId {
             let source = self.keys.source(key, input);
-            doubts.lost |= u64::from(source.is_lossy.is_on() || (is_all_lost && source.is_used.is_on())) << input;
+            doubts.lost |= u64::from(source.is_lossy.is_on()) << input;
             doubts.unstamped |= u64::from(source.is_unstamped.is_on()) << input;
         }
         doubts
@@ -29,7 +29,12 @@ impl Rules<'_> {
         let program = self.program;
         self.clock.outage.number = self.clock.outage.number.wrapping_add(1);
         for key in 0..self.keys.len {
-            let Doubts { lost, unstamped } = self.doubts(key, is_all_lost);
+            for input in (0..program.inputs.len() as InputId).filter(|_| is_all_lost) {
+                if self.keys.source(key, input).is_used.is_on() {
+                    self.keys.source_mut(key, input).0.is_lossy = Flag::ON;
+                }
+            }
+            let Doubts { lost, unstamped } = self.doubts(key);
             for (index, rule) in program.rules.iter().enumerate() {
                 let is_silence = matches!(rule.kind, RuleKind::Silence(_));
                 let is_read = !self.store.layouts[index].needs_no_reading.is_on();
@@ -41,7 +46,7 @@ impl Rules<'_> {
         for (index, column) in program.columns.iter().enumerate() {
             let Origin::Sensor(name) = column.origin else { continue };
             let Doubts { lost, unstamped } =
-                self.keys.find(program.str(name)).map_or(Doubts::default(), |key| self.doubts(key, is_all_lost));
+                self.keys.find(program.str(name)).map_or(Doubts::default(), |key| self.doubts(key));
             let mut next = self.values.first_binding_of(index).filter(|_| lost | unstamped != 0);
             while let Some(binding) = next {
                 let rule = usize::from(binding.rule);

@@ -178,6 +178,8 @@ pub struct Held<'a> {
     pub has_own_wall: bool,
     pub is_overtaken: bool,
     pub is_set_back: bool,
+    pub is_repeat: bool,
+    pub is_part: bool,
     pub is_retained: bool,
     pub is_degraded: bool,
     pub values: PackedValues<'a>,
@@ -195,6 +197,7 @@ pub struct Slot {
     pub unsent: u32,
     pub serial: u32,
     pub since: Option<Times>,
+    pub changed_at: Bounded,
     pub last_alert: Times,
     /// None while an outage lasts.
     pub degraded_until: Option<Bounded>,

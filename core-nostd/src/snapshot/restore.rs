@@ -186,6 +186,7 @@ fn placed(held: &stored::Held<'_>, input: InputId) -> Placed {
     (placed.digest, placed.outage) = (held.digest, held.outage);
     (placed.is_stamped, placed.is_overtaken) = (held.is_stamped.into(), held.is_overtaken.into());
     (placed.is_retained, placed.is_degraded) = (held.is_retained.into(), held.is_degraded.into());
-    placed.is_set_back = held.is_set_back.into();
+    (placed.is_set_back, placed.is_repeat) = (held.is_set_back.into(), held.is_repeat.into());
+    placed.is_part = held.is_part.into();
     placed
 }

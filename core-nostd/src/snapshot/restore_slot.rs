@@ -77,6 +77,7 @@ impl Context<'_, '_> {
             (stored.time.0, stored.wall.0, stored.sequence, stored.changes);
         (slot.streak, slot.unsent, slot.serial) = (stored.streak, stored.unsent, stored.serial);
         (slot.since, slot.last_alert) = (stored.since.map_or(Time::NEVER, time), time(stored.last_alert));
+        slot.changed_at = stored.changed_at.0;
         slot.degraded_until = Bounded::or_never(stored.degraded_until);
         slot.withheld_until = Bounded::or_never(stored.withheld_until);
         (slot.is_heard, slot.is_active) = (stored.is_heard.into(), stored.is_active.into());

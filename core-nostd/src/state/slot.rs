@@ -15,7 +15,7 @@ pub(crate) struct Slot {
     pub wall: Micros,
     /// How many readings and changes a pattern has seen.
     pub sequence: u64,
-    /// In a [`Stage::Input`](crate::program::Stage::Input), the lateness of the slowest input behind its values, for which its timers wait.
+    /// In a [`Stage::Input`](crate::program::Stage::Input), the lateness of the latest reading, for which its timers wait.
     pub delay: Micros,
     /// Readings in a row on which the condition has held.
     pub streak: u32,
@@ -50,6 +50,8 @@ pub(crate) struct Slot {
     /// When the condition began to hold, or in an active alarm the clearing condition. For a silence,
     /// `sensor` is the listening time at which it began.
     pub since: Time,
+    /// On the sensor's timeline: when a change elsewhere last had a condition judged.
+    pub changed_at: Micros,
     pub last_alert: Time,
     /// On the site's clock: an alert that rests on this time or an earlier one may have been changed by a loss.
     pub degraded_until: Micros,
@@ -62,6 +64,7 @@ impl Slot {
         Slot {
             time: LONG_AGO,
             since: Time::NEVER,
+            changed_at: LONG_AGO,
             last_alert: Time::LONG_AGO,
             degraded_until: LONG_AGO,
             withheld_until: NEVER,

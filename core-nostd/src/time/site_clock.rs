@@ -35,7 +35,7 @@ pub(crate) struct Outage {
     pub since: Micros,
     /// [`NEVER`] while it lasts.
     pub until: Micros,
-    /// The backlog has been read up to here, so all that is still to come of it is later.
+    /// The backlog has been read up to here, so unless it is unordered, all that is still to come is later.
     pub read_up_to: Micros,
     /// Sensors' readings are not in order with each other, so they are held and sorted.
     pub is_unordered: bool,
@@ -127,10 +127,16 @@ impl SiteClock {
         (self.outage.until, self.outage.is_unordered) = (self.now, false);
     }
 
+    /// When the reading that is being taken in would have come, as far as is known.
+    #[inline]
+    pub fn arrival(&self) -> Micros {
+        if self.is_cut_off() { self.outage.read_up_to } else { self.now }
+    }
+
     /// How far the watermark may go.
     #[inline]
     pub fn limit(&self) -> Micros {
-        if self.is_cut_off() { self.outage.read_up_to } else { self.now }
+        if self.outage.is_unordered { self.watermark.max(self.outage.since) } else { self.arrival() }
     }
 
     /// When the latest outage ended, and how long it was. One that lasts is taken to end just ahead.

@@ -77,10 +77,13 @@ pub(crate) struct Placed {
     pub is_overtaken: Flag,
     pub is_retained: Flag,
     pub is_degraded: Flag,
-    /// It only repeats the message before, stamp and all.
+    /// It only repeats the message before, stamp and all, or it is a retained copy of one that has come.
     pub is_repeat: Flag,
     /// It shows that the readings just before it were not late, but from a clock that was set back.
     pub is_set_back: Flag,
+    /// Its message has other readings of the same time.
+    pub is_part: Flag,
+    _padding: [u8; 7],
 }
 
 impl Placed {
@@ -91,7 +94,7 @@ impl Placed {
         Placed {
             time: now + sensor.gain,
             at: now,
-            turn: clock.limit(),
+            turn: clock.arrival(),
             wall,
             hour: wall,
             uncertainty: now - clock.limit(),
@@ -142,7 +145,7 @@ pub(crate) struct SourceClock {
     pub is_slow: Flag,
     /// The newest stamp was believable.
     pub was_believed: Flag,
-    /// The broker would not have kept the latest reading.
+    /// The broker would not have kept the latest reading, or has lost its session since.
     pub is_lossy: Flag,
     /// The latest reading was placed by its arrival.
     pub is_unstamped: Flag,
@@ -266,7 +269,7 @@ impl SourceClock {
         // An old stamp that comes just when a slow sensor's next reading was due may well be that reading.
         let may_be_set_back = stamp < self.newest - seen.tolerance()
             && self.interval >= LEAST_LEAP
-            && (clock.limit() - self.last_arrival - self.interval).abs() <= TOLERANCE;
+            && (clock.arrival() - self.last_arrival - self.interval).abs() <= TOLERANCE;
         let is_doubtful = clock.is_cut_off() && (self.is_guessed.is_on() || self.is_suspect.is_on());
         let taken = stamp + self.offset;
         let mut placed = Placed {
@@ -284,7 +287,7 @@ impl SourceClock {
         if is_on_time {
             placed.at = self.site_time(clock, seen);
             placed.turn = placed.at;
-            if clock.is_cut_off() && !clock.outage.is_unordered {
+            if clock.is_cut_off() {
                 self.read_backlog(clock, placed.at);
             }
         }
@@ -296,7 +299,7 @@ impl SourceClock {
         placed.hour = if seen.is_believed && (is_right || is_upload) { stamp } else { clock.wall_at(taken) };
 
         if stamp != self.last_stamp {
-            self.last_arrival = if self.is_guessed.is_on() { clock.now } else { clock.limit() };
+            self.last_arrival = if self.is_guessed.is_on() { clock.now } else { clock.arrival() };
             (self.interval, self.last_stamp, self.is_stuck) = (stamp - self.last_stamp, stamp, Flag::OFF);
         }
         if stamp >= self.newest {
@@ -337,7 +340,7 @@ impl SourceClock {
             self.raced = if (is_fast || is_jump) && !seen.is_timely { bounded(self.raced + ahead.max(0)) } else { 0 };
         }
         let (offset, was_stuck, was_believed) = (self.offset, self.is_stuck.is_on(), self.was_believed.is_on());
-        let is_set_back = self.is_set_back(seen, clock.limit());
+        let is_set_back = self.is_set_back(seen, clock);
         let is_step = is_set_back || (is_jump && !is_upload);
         // A step leaves unknown for good when in an outage the readings before it were taken.
         let unknown = if is_step && self.is_guessed.is_on() { clock.outage_end().1 } else { 0 };
@@ -393,7 +396,7 @@ impl SourceClock {
             return 0;
         }
         // Other sensors have shown the pace of a clock that was set back, and so its offset.
-        let known = right.or((self.strikes > 1).then_some(clock.limit() - seen.stamp));
+        let known = right.or((self.strikes > 1).then_some(clock.arrival() - seen.stamp));
         (self.is_learnt, self.is_guessed) = (Flag::OFF, known.is_none().into());
         let earliest = (self.last_stamp + self.offset).clamp(clock.limit(), clock.now);
         let cut = self.step_to(known.unwrap_or(delay), seen);
@@ -414,10 +417,12 @@ impl SourceClock {
     }
 
     /// Counts a reading that is behind. Those that come faster than they were taken are an upload, not a clock.
-    fn is_set_back(&mut self, seen: &Observation, arrival: Micros) -> bool {
-        let (advance, waited) = (seen.stamp - self.last_stamp, arrival - self.last_arrival);
+    fn is_set_back(&mut self, seen: &Observation, clock: &SiteClock) -> bool {
+        let (advance, waited) = (seen.stamp - self.last_stamp, clock.arrival() - self.last_arrival);
         let (is_older, was_older) = (seen.stamp < self.newest, self.last_stamp < self.newest);
-        let behind = arrival - (seen.stamp + self.offset);
+        // In an unordered backlog a sensor may trail the others, so only its own stamps can put it behind them.
+        let present = if seen.stamp < self.newest - seen.lateness { clock.arrival() } else { clock.limit() };
+        let behind = present - (seen.stamp + self.offset);
         let was_reset = is_older
             && advance < -seen.tolerance()
             && (seen.is_believed != self.was_believed.is_on() || seen.stamp < EARLIEST_STAMP);
@@ -450,6 +455,6 @@ impl SourceClock {
     /// must not hurry the deadlines of other sensors.
     fn read_backlog(&self, clock: &mut SiteClock, taken: Micros) {
         let doubt = self.error(clock).filter(|_| self.is_suspect.is_on()).unwrap_or(0);
-        clock.outage.read_up_to = clock.limit().max((taken - doubt).min(clock.now));
+        clock.outage.read_up_to = clock.arrival().max((taken - doubt).min(clock.now));
     }
 }

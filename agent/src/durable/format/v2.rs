@@ -51,6 +51,7 @@ pub struct Reading<'a> {
     pub lossy: bool,
     pub unique: Option<NonZeroU64>,
     pub digest: u32,
+    pub is_followed: bool,
     pub values: PackedValues<'a>,
 }
 
@@ -84,15 +85,17 @@ pub struct Shelf {
 impl<'a> From<decode::Decoded<'a>> for Reading<'a> {
     #[inline]
     fn from(
-        decode::Decoded { input, key, stamp, retained, unique, lossy, digest, values }: decode::Decoded<'a>,
+        decode::Decoded { input, key, stamp, retained, unique, lossy, digest, is_followed, values }: decode::Decoded<
+            'a,
+        >,
     ) -> Self {
-        Reading { input, key, stamp: stamp.map(|stamp| stamp.0), retained, lossy, unique, digest, values }
+        Reading { input, key, stamp: stamp.map(|stamp| stamp.0), retained, lossy, unique, digest, is_followed, values }
     }
 }
 
 impl<'a> From<Reading<'a>> for decode::Decoded<'a> {
     #[inline]
-    fn from(Reading { input, key, stamp, retained, lossy, unique, digest, values }: Reading<'a>) -> Self {
+    fn from(Reading { input, key, stamp, retained, lossy, unique, digest, is_followed, values }: Reading<'a>) -> Self {
         decode::Decoded {
             input,
             key,
@@ -101,6 +104,7 @@ impl<'a> From<Reading<'a>> for decode::Decoded<'a> {
             unique,
             lossy,
             digest,
+            is_followed,
             values,
         }
     }

@@ -88,7 +88,7 @@ impl<O: Observer> Player<O> {
         if let Some(problem) = &outcome.problem {
             self.pipeline.notices().note_problem(message.topic, problem);
         }
-        batch.readings().for_each(|reading| self.read(Decoded { digest: outcome.digest, ..reading }, arrival));
+        batch.of_message(false, outcome.digest).for_each(|reading| self.read(reading, arrival));
         self.batch = batch;
         self.advance();
         outcome

@@ -237,6 +237,7 @@ impl Migration<'_> {
             unsent: slot.unsent,
             serial: slot.serial,
             since,
+            changed_at: Bounded(-HORIZON),
             last_alert,
             degraded_until: Some(key.site_time(Bounded(slot.doubt_until.0.max(key.doubt_until.0)))),
             // The engine asks again whether it is still shelved.
@@ -347,6 +348,8 @@ fn held<'v>(
         has_own_wall: old.stamped,
         is_overtaken: old.outdated,
         is_set_back: false,
+        is_repeat: false,
+        is_part: false,
         is_retained: old.retained,
         is_degraded: old.queued,
         values,

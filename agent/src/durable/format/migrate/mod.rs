@@ -56,7 +56,17 @@ pub fn records(mut body: &[u8], now: i64) -> Vec<Record<'_>> {
 fn record(record: v1::Record<'_>, now: i64) -> Record<'_> {
     match record {
         v1::Record::Entry(v1::Entry::Reading { input, key, stamp, retained, unique, values }) => {
-            Record::Reading(Reading { input, key, stamp, retained, lossy: true, unique, digest: 0, values })
+            Record::Reading(Reading {
+                input,
+                key,
+                stamp,
+                retained,
+                lossy: true,
+                unique,
+                digest: 0,
+                is_followed: false,
+                values,
+            })
         }
         v1::Record::Entry(v1::Entry::Advance | v1::Entry::Begin) => Record::Advance,
         v1::Record::Entry(v1::Entry::WallClock { time, is_set }) => Record::WallClock { time, is_set },
