@@ -3,6 +3,7 @@
 mod inspect;
 mod routing;
 mod sensors;
+mod set_back;
 
 use embassy_time::Instant;
 
@@ -35,6 +36,9 @@ pub enum SetupError {
 pub struct Engine<'m> {
     pub(crate) rules: Rules<'m>,
     pub(crate) buffer: ReorderBuffer<'m>,
+    /// Late readings that may be from a clock set back, by key. It is `None` while it is being read.
+    suspects: Option<ReorderBuffer<'m>>,
+    has_suspects: bool,
     /// The tournament for the key that is next to be forgotten, unless it has spoken since.
     forgetting: &'m mut [u64],
     /// The keys that the rules name have been admitted.
@@ -50,7 +54,14 @@ impl<'m> Engine<'m> {
     fn allocate(program: Program<'m>, arena: &mut Arena<'m>) -> Self {
         Engine {
             rules: Rules::allocate(program, arena),
-            buffer: ReorderBuffer::allocate(&program, arena),
+            buffer: ReorderBuffer::allocate(&program, program.stages.len(), program.limits.held, arena),
+            suspects: Some(ReorderBuffer::allocate(
+                &program,
+                1,
+                program.limits.held.min(2 * program.limits.keys),
+                arena,
+            )),
+            has_suspects: false,
             forgetting: arena.take(tournament::words(program.limits.keys as usize) as u64),
             has_named_keys: false,
             has_begun: false,
@@ -246,6 +257,9 @@ impl<'m> Engine<'m> {
         }
         let turn = placed.turn.min(self.rules.clock.limit());
         self.run(turn, sink);
+        if placed.is_stamped.is_on() {
+            self.watch_for_set_back(key, &placed, values.clone(), sink);
+        }
         self.route(key, &placed, values, sink);
         Some(turn)
     }

@@ -167,6 +167,7 @@ impl Engine<'_> {
     }
 
     pub(super) fn release_key(&mut self, key: usize, sink: &mut dyn Sink) {
+        self.forget_suspects(key);
         for stage in 0..self.rules.stages.len() {
             let queue = self.rules.timeline_index(stage, key);
             while self.buffer.first(queue).is_some() {

@@ -77,6 +77,9 @@ impl<'a, 'm> Context<'a, 'm> {
     /// Matches the current reading.
     #[inline]
     pub fn see(&mut self, reading: &Placed) -> Reception {
+        if reading.is_matched_again.is_on() && !self.has_missed(reading) {
+            return Reception::PassedOver;
+        }
         if let RuleKind::Silence(_) = self.rule.kind {
             silence::see(self, reading);
             return Reception::Seen;
@@ -111,6 +114,17 @@ impl<'a, 'm> Context<'a, 'm> {
             RuleKind::Silence(_) => {}
         }
         Reception::Seen
+    }
+
+    /// Whether a reading that is matched again did nothing in this rule the first time.
+    #[cold]
+    fn has_missed(&mut self, reading: &Placed) -> bool {
+        let needs_order = match self.rule.kind {
+            RuleKind::When(when) => when.count > 1 || when.lasting > 0 || self.rule.trackers.len > 0,
+            RuleKind::Pattern(_) => true,
+            RuleKind::Silence(_) => false,
+        };
+        needs_order && self.slot().time > reading.late_after
     }
 
     #[inline]

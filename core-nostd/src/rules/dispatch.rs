@@ -34,7 +34,7 @@ impl Rules<'_> {
         };
         let time = Time { sensor: reading.time, site: reading.at.max(present) };
         if reading.is_set_back.is_on() {
-            self.rejoin_timeline(stage, key, time.sensor - time.site);
+            self.rejoin_timeline(stage, key, reading.time - reading.at);
         }
         if reading.is_stamped.is_on() && self.timers.first_on(timeline, time.sensor + limit_delay).is_some() {
             self.expire_by_stamps(stage, key, time + limit_delay, sink);
@@ -129,7 +129,7 @@ impl Rules<'_> {
     #[inline]
     fn judge(&mut self, stage: usize, key: usize, reading: &Placed, moment: &Moment, sink: &mut dyn Sink) -> bool {
         let (words, mut is_late) = (self.triggered.len(), false);
-        let is_plain = (reading.is_retained, reading.is_degraded) == (Flag::OFF, Flag::OFF);
+        let is_plain = [reading.is_retained, reading.is_degraded, reading.is_matched_again] == [Flag::OFF; 3];
         let own_delay = self.own_delay(stage, reading.input);
         for word in 0..words {
             let seeing = core::mem::take(&mut self.triggered[word]) | self.seeing_all[stage * words + word];

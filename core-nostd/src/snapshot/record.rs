@@ -180,6 +180,8 @@ pub struct Held<'a> {
     pub is_set_back: bool,
     pub is_repeat: bool,
     pub is_part: bool,
+    /// If it is being matched again.
+    pub late_after: Option<Bounded>,
     pub is_retained: bool,
     pub is_degraded: bool,
     pub values: PackedValues<'a>,

@@ -188,5 +188,7 @@ fn placed(held: &stored::Held<'_>, input: InputId) -> Placed {
     (placed.is_retained, placed.is_degraded) = (held.is_retained.into(), held.is_degraded.into());
     (placed.is_set_back, placed.is_repeat) = (held.is_set_back.into(), held.is_repeat.into());
     placed.is_part = held.is_part.into();
+    (placed.is_matched_again, placed.late_after) =
+        (held.late_after.is_some().into(), held.late_after.map_or(0, |time| time.0));
     placed
 }

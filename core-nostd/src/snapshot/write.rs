@@ -81,6 +81,7 @@ impl Engine<'_> {
                         is_set_back: reading.is_set_back.is_on(),
                         is_repeat: reading.is_repeat.is_on(),
                         is_part: reading.is_part.is_on(),
+                        late_after: reading.is_matched_again.is_on().then_some(B(reading.late_after)),
                         is_retained: reading.is_retained.is_on(),
                         is_degraded: reading.is_degraded.is_on(),
                         values,

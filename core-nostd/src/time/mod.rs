@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::reorder::ReorderBuffer;
 pub(crate) use self::site_clock::{Outage, SiteClock};
 pub use self::source_clock::is_believable;
-pub(crate) use self::source_clock::{ClockFault, Placed, SensorClock, SourceClock};
+pub(crate) use self::source_clock::{ClockFault, Placed, SET_BACK_READINGS, SensorClock, SourceClock};
 pub(crate) use self::timeline::Timeline;
 pub(crate) use self::timers::Timers;
 

@@ -37,9 +37,8 @@ pub(crate) struct ReorderBuffer<'m> {
 }
 
 impl<'m> ReorderBuffer<'m> {
-    pub fn allocate(program: &Program<'_>, arena: &mut Arena<'m>) -> Self {
-        let capacity = program.limits.held;
-        let queues = if capacity > 0 { program.stages.len() * program.limits.keys as usize } else { 0 };
+    pub fn allocate(program: &Program<'_>, stages: usize, capacity: u32, arena: &mut Arena<'m>) -> Self {
+        let queues = if capacity > 0 { stages * program.limits.keys as usize } else { 0 };
         let text_bytes = usize::from(program.limits.text_bytes);
         let field_bytes =
             program.columns.iter().map(|column| FIELD_BYTES + usize::from(column.holds_text) * text_bytes);

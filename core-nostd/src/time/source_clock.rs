@@ -14,7 +14,7 @@ use crate::state::Flag;
 /// 2000-01-01. A sensor that claims an earlier time has not set its clock.
 const EARLIEST_STAMP: Micros = 946_684_800 * SECOND;
 /// This many readings in a row that are behind, and yet keep pace, show a clock that was set back.
-const SET_BACK_READINGS: u8 = 3;
+pub(crate) const SET_BACK_READINGS: u8 = 3;
 /// Two do, if they are this far apart: to keep pace over so long is no accident.
 const TELLING_INTERVAL: Micros = 2 * TOLERANCE;
 /// Readings that come this close together were sent in one go.
@@ -64,6 +64,8 @@ pub(crate) struct Placed {
     pub hour: Micros,
     pub uncertainty: Micros,
     pub stretch: Micros,
+    /// If it `is_matched_again`, that is for the rules that had come further than this on the timeline.
+    pub late_after: Micros,
     /// Of its message, if that was retained.
     pub digest: u32,
     /// The [`Outage::number`](super::Outage::number) when it came.
@@ -83,7 +85,9 @@ pub(crate) struct Placed {
     pub is_set_back: Flag,
     /// Its message has other readings of the same time.
     pub is_part: Flag,
-    _padding: [u8; 7],
+    /// It was taken for late before.
+    pub is_matched_again: Flag,
+    _padding: [u8; 6],
 }
 
 impl Placed {

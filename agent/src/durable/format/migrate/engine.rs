@@ -350,6 +350,7 @@ fn held<'v>(
         is_set_back: false,
         is_repeat: false,
         is_part: false,
+        late_after: None,
         is_retained: old.retained,
         is_degraded: old.queued,
         values,
