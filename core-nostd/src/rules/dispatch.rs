@@ -29,6 +29,7 @@ impl Rules<'_> {
         // A reading that goes early says nothing of the timers that fall in the rest of its lateness.
         let limit_delay = if reading.turn + own_delay <= self.clock.watermark { own_delay } else { 0 };
         let present = match waited {
+            _ if reading.is_matched_again.is_on() => reading.at,
             Waited::No => self.clock.limit(),
             Waited::Yes => self.clock.watermark - own_delay - self.shared_delay(stage, key),
         };
