@@ -12,7 +12,7 @@ pub fn is_one_of(text: &str, words: &[&str]) -> bool {
 }
 
 /// The value that some text stands for, if any.
-#[inline]
+#[inline(always)]
 pub fn classify(text: &str) -> Option<Value<'_>> {
     let trimmed = text.trim_ascii();
     if matches!(trimmed.as_bytes().first()?, b'0'..=b'9' | b'-' | b'+' | b'.')

@@ -25,7 +25,7 @@ const PERHAPS_NO_VALUE: [&str; 4] = ["none", "unknown", "n/a", "-"];
 
 impl<'a> Raw<'a> {
     /// `as_text` says that a rule compares the field with words.
-    #[inline]
+    #[inline(always)]
     pub fn value(self, as_text: bool) -> Option<Value<'a>> {
         match self {
             Raw::Text(text) => match classify(text)? {

@@ -220,9 +220,10 @@ impl<'m> Engine<'m> {
     /// a stall has bunched up come before the deadlines that they meet, if all are handled before [`Engine::advance`].
     #[inline]
     pub fn handle<'a>(&mut self, now: Instant, reading: Reading<'_, impl Values<'a>>, sink: &mut dyn Sink) {
-        self.rules.clock.tick(time::micros(now));
         if (reading.stamp.is_none() || !self.has_begun) && !self.is_mid_message {
             self.advance(now, sink);
+        } else {
+            self.rules.clock.tick(time::micros(now));
         }
         let is_followed = reading.is_followed;
         let turn = self.take_in(reading, sink);

@@ -247,7 +247,7 @@ impl<'m> LatestValues<'m> {
     }
 
     /// Adds a value to the reading being matched.
-    #[inline]
+    #[inline(always)]
     pub fn give(&mut self, column: usize, value: Value<'_>) -> Result<(), Misfit> {
         let layout = &mut self.columns[column];
         Cell::store(&mut self.words[layout.current as usize..][..layout.cell_words as usize], value, self.text_bytes)?;

@@ -141,7 +141,8 @@ impl<'a> Drafting<'a> {
     }
 
     /// Returns whether a field has been given a value.
-    #[inline]
+    // Each cell of a table comes this way, and passing values between these functions costs a sixth of a replay.
+    #[inline(always)]
     fn apply_to(&mut self, target: &Target, raw: Raw<'_>) -> bool {
         match (target, raw) {
             (Target::Field { field, words, cleaning }, _) => {
@@ -154,7 +155,7 @@ impl<'a> Drafting<'a> {
         false
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_field(&mut self, field: Option<FieldId>, words: Words, cleaning: Option<&Cleaning>, raw: Raw<'_>) -> bool {
         let value = raw.value(words == Words::Compared);
         let Some(value) =

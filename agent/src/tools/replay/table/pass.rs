@@ -121,7 +121,7 @@ impl<'a> Pass<'a> {
         self.account(number, outcome);
     }
 
-    #[inline]
+    #[inline(always)]
     fn account(&mut self, line: u64, outcome: Result<Concluded, Problem>) {
         match outcome {
             Ok(Concluded { stamp, is_reading, stray_text }) => {
@@ -163,7 +163,7 @@ fn apply_respelt(drafting: &mut Drafting<'_>, path: &Path, text: &str) {
 }
 
 /// Makes a reading of a row, if it has a time and a key.
-#[inline]
+#[inline(always)]
 fn conclude(drafting: &mut Drafting<'_>, has_undecodable: bool) -> Result<Concluded, Problem> {
     let Some(stamp) = drafting.stamp_so_far() else {
         return Err(drafting.problem.take().unwrap_or(Problem::Stamp(StampError::Unreadable, String::new())));
