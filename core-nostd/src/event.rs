@@ -74,7 +74,7 @@ pub enum Cause {
     Deadline,
     /// The `repeat` interval of an alarm that is still raised.
     Reminder,
-    /// The key gave up its room to a new one.
+    /// The key is giving up its room to a new one.
     Displaced,
     /// The key has said nothing for its input's `forget_after`.
     Forgotten,
@@ -104,6 +104,8 @@ pub enum LossKind {
     KeyRefused,
     /// All state of this key, to make room for a new one.
     KeyDisplaced,
+    /// The raised alarm of this rule, with a key that is being displaced. It is not cleared.
+    AlarmUnwatched(RuleId),
     /// A value, because it is longer than the limit.
     TextTooLong(FieldId),
     /// A value, because it is text where a rule needs a number.

@@ -1,7 +1,7 @@
 //! A stored rule image runs, here as on every board, and a damaged one never does.
 
 use edgecep_core::program::{Image, ImageError};
-use edgecep_core::snapshot::Record;
+use edgecep_core::snapshot::{Record, Restoring};
 use edgecep_core::{Alert, Engine, Evidence, Kind, Loss, Sink, Value, WireReading};
 use embassy_time::Instant;
 
@@ -43,11 +43,11 @@ fn its_rules_fire_across_a_snapshot() {
     let mut stored = Vec::new();
     engine.snapshot(|record| stored.push(postcard::to_slice(&record, &mut [0; 256]).unwrap().to_vec()));
     let mut engine = Engine::new(program, second).unwrap();
-    engine.restore(
-        stored.iter().map(|bytes| postcard::from_bytes::<Record<'_>>(bytes).unwrap()),
-        &mut [],
-        &mut Log::default(),
-    );
+    let mut at = Restoring::new(&mut []);
+    for bytes in &stored {
+        engine.restore(&mut at, postcard::from_bytes::<Record<'_>>(bytes).into_iter(), &mut Log::default());
+    }
+    engine.end_restore(at, &mut Log::default());
     read(&mut engine, 2500, "temperature", Value::Number(62.0));
     assert_eq!(
         log.0,

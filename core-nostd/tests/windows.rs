@@ -49,6 +49,7 @@ fn track(trackers: &[Tracker], hold: bool, points: u32, samples: &[Sample]) -> V
         within: 0,
         has_limits: false,
         events_per_run: 1,
+        match_length: 1,
         after_match: AfterMatch::NoSkip,
         alert_on_match: true,
         alert_on_timeout: false,
@@ -194,18 +195,44 @@ proptest! {
         }
     }
 
-    /// A window of n points reaches at most 4/n of its length too far back. A result that is not in doubt is exact.
+    /// With n points, a rise is between those of windows 4/n longer and shorter. A result that is not in doubt is exact.
     #[test]
     fn thinned_windows(climbs in prop::collection::vec(-1..4, 300..600), points in 14..40u32) {
-        let samples: Vec<Sample> = (0..).zip(climbs).scan(0, |level, (tick, climb)| Some((10 * tick, f64::from((*level += climb, *level).1)))).collect();
-        let (length, longest) = (2_000_000, 2_000_000 + 4 * 2_000_000 / i64::from(points));
+        let samples: Vec<Sample> = (0..).zip(climbs).scan(100, |level, (tick, climb)| Some((10 * tick, f64::from((*level += climb, *level).1)))).collect();
+        let (length, grain) = (2_000_000, 4 * 2_000_000 / i64::from(points));
         for statistic in [Statistic::Rise, Statistic::Sum] {
             let found = track(&[tracker(Function::Window(statistic, Extent::Time(length)), None)], false, points, &samples);
             prop_assert!(found.iter().any(|&(_, degraded)| degraded));
             for (index, (found, degraded)) in found.into_iter().enumerate() {
-                let [exact, furthest] = [length, longest].map(|length| naive(statistic, Extent::Time(length), false, &samples[..=index]));
-                prop_assert!(is_close(found, exact) || (degraded && (statistic == Statistic::Sum || (exact..=furthest).contains(&found))), "{statistic:?} at {index}");
+                let [least, exact, most] = [length - grain, length, length + grain].map(|length| naive(statistic, Extent::Time(length), false, &samples[..=index]));
+                prop_assert!(is_close(found, exact) || (degraded && (least..=most).contains(&found)), "{statistic:?} at {index}");
             }
+        }
+    }
+
+    #[test]
+    fn on_steady_data_a_thinned_window_is_right_to_one_percent(
+        (start, climb) in (200.0..400.0, prop::sample::select(&[-0.3, -0.01, 0.0, 0.01, 5.0])),
+        (length, is_counted, hold) in (20..200u32, any::<bool>(), any::<bool>()),
+        points in 1..20u32,
+    ) {
+        let samples: Vec<Sample> = (0..600).map(|tick| (700 * tick, start + climb * tick as f64)).collect();
+        let extent = if is_counted { Extent::Count(length) } else { Extent::Time(i64::from(length) * 1_000_000) };
+        for statistic in STATISTICS {
+            let found = track(&[tracker(Function::Window(statistic, extent), None)], hold, points, &samples);
+            for (index, (found, _)) in found.into_iter().enumerate().skip(1).step_by(7) {
+                let (found, exact) = (found.unwrap(), naive(statistic, extent, hold, &samples[..=index]).unwrap());
+                prop_assert!((found - exact).abs() <= 0.01 * exact.abs() + 1e-6, "{statistic:?} at {index}: {found} for {exact}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_thinned_average_stays_among_the_values(samples in samples(), extent in extents(), points in 1..4u32) {
+        let found = track(&[tracker(Function::Window(Statistic::Avg, extent), None)], false, points, &samples);
+        for (index, (found, _)) in found.into_iter().enumerate() {
+            let [low, high] = [Statistic::Min, Statistic::Max].map(|end| naive(end, Extent::Count(100), false, &samples[..=index]).unwrap());
+            prop_assert!((low - 1e-4..=high + 1e-4).contains(&found.unwrap()), "at {index}");
         }
     }
 }

@@ -57,7 +57,7 @@ fn main() {
         all.config.rule_names().filter(|name| arguments.len() < 2 || arguments.iter().any(|wanted| wanted == name))
     {
         let book = all.narrowed_to(all.find_rule(name).unwrap()).unwrap();
-        let mut memory = vec![0; book.footprint.words as usize];
+        let mut memory = vec![0; book.memory.engine_bytes as usize / 8];
         let runs = (0..5).map(|_| {
             let (mut engine, mut count) = (Engine::new(book.program(), &mut memory).unwrap(), Count(0));
             let began = std::time::Instant::now();

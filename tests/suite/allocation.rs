@@ -54,18 +54,7 @@ fn nothing_is_allocated_even_with_every_pool_full() {
         crate::properties::RULES
     );
     let (book, keys) = (book(&config), (0..40).map(|key| key.to_string()).collect::<Vec<_>>());
-    let folder = crate::commands::Folder::with(&[("a.toml", &config)]);
-    let printed = folder
-        .stdout("check a.toml")
-        .lines()
-        .last()
-        .unwrap()
-        .split_whitespace()
-        .nth(1)
-        .unwrap()
-        .parse::<usize>()
-        .unwrap();
-    let mut memory = vec![u64::MAX; printed / 8];
+    let mut memory = vec![u64::MAX; book.memory.engine_bytes as usize / 8];
     assert!(matches!(Engine::new(book.program(), &mut memory[1..]), Err(SetupError::Needs(_))));
 
     let (before, mut random, mut tally) = (ALLOCATIONS.get(), fastrand::Rng::with_seed(1), Tally::default());

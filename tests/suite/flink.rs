@@ -12,15 +12,18 @@ pub struct Case {
 }
 
 pub fn cases() -> impl Iterator<Item = Case> {
-    let file = flate2::read::GzDecoder::new(std::fs::File::open(path("tests/flink/cases.jsonl.gz")).unwrap());
-    BufReader::new(file).lines().map(|line| {
-        let mut case: Json = serde_json::from_str(&line.unwrap()).unwrap();
-        let (mut rule, mut readings) = (case["rule"].take(), case["readings"].as_array().unwrap().clone());
-        (rule["name"], rule["alert_on"], rule["include"]) =
-            (json!("pattern"), json!(["match", "timeout"]), json!(["i"]));
-        readings.iter_mut().enumerate().for_each(|(index, reading)| reading["i"] = index.into());
-        Case { rule, readings, answers: case }
-    })
+    let open = |name| BufReader::new(flate2::read::GzDecoder::new(std::fs::File::open(path(name)).unwrap()));
+    ["tests/flink/cases.jsonl.gz", "tests/flink/greedy-cases.jsonl.gz"]
+        .into_iter()
+        .flat_map(move |name| open(name).lines())
+        .map(|line| {
+            let mut case: Json = serde_json::from_str(&line.unwrap()).unwrap();
+            let (mut rule, mut readings) = (case["rule"].take(), case["readings"].as_array().unwrap().clone());
+            (rule["name"], rule["alert_on"], rule["include"]) =
+                (json!("pattern"), json!(["match", "timeout"]), json!(["i"]));
+            readings.iter_mut().enumerate().for_each(|(index, reading)| reading["i"] = index.into());
+            Case { rule, readings, answers: case }
+        })
 }
 
 impl Case {
@@ -58,5 +61,5 @@ fn every_case_gets_flinks_answer_once() {
         }
         count += 1;
     }
-    assert!(count > 2000);
+    assert!(count > 2500);
 }

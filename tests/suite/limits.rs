@@ -1,6 +1,9 @@
 //! What happens when room runs out.
 
-use edgecep_tests::{Gathered, INPUT, book, briefs, captured, replay};
+use std::collections::BTreeMap;
+
+use edgecep_tests::{Gathered, INPUT, book, briefs, captured, json, replay};
+use fastrand::Rng;
 
 fn run(config: &str, readings: impl IntoIterator<Item = (i64, String, String)>) -> Gathered {
     replay(
@@ -30,18 +33,11 @@ fn a_flood_of_one_off_keys_displaces_only_its_own() {
         .chain(flood)
         .chain([reading(500, "new", 70), reading(600, "steady", 1)]);
     let found = run("[limits]\nkeys = 4\n[[rule]]\nname = 'r'\nwhen = 'value > 60'", readings);
-    let expected = [
-        "00.000 raised r steady",
-        "00.010 raised r junk0",
-        "00.013 cleared r junk0",
-        "00.500 raised r new",
-        "00.600 cleared r steady",
-    ];
+    let expected =
+        ["00.000 raised r steady", "00.010 raised r junk0", "00.500 raised r new", "00.600 cleared r steady"];
     assert_eq!(briefs(&found.alerts), expected.map(|alert| format!("12:00:{alert}")));
-    assert_eq!(
-        found.alerts.iter().map(|alert| alert["degraded"] == true).collect::<Vec<_>>(),
-        [false, false, true, false, false]
-    );
+    assert!(found.alerts.iter().all(|alert| alert["degraded"] != true));
+    assert_eq!(found.notices[0]["alarms"], json!([{ "rule": "r", "key": "junk0" }]));
     assert_eq!(codes(&found), ["key-displaced"]);
     assert_eq!(found.notices.iter().map(|notice| notice["count"].as_u64().unwrap()).sum::<u64>(), 98);
 }
@@ -52,6 +48,133 @@ fn steady_sensors_keep_their_room_until_they_have_been_silent_for_a_day() {
     let found = run("[limits]\nkeys = 1\n[[rule]]\nname = 'r'\nwhen = 'value > 60'", readings);
     assert_eq!(briefs(&found.alerts), ["12:01:40.000 raised r b"]);
     assert_eq!(codes(&found), ["key-refused", "key-displaced"]);
+}
+
+#[test]
+fn an_idle_sensor_keeps_its_room_if_it_is_named_or_has_an_alarm() {
+    for (config, value) in [("", 70), ("[sensors.a]\nroom = 1\n", 1), ("[[rule]]\nname = 's'\nsilent_for = '3d'\n", 1)]
+    {
+        let readings = [reading(0, "a", value), reading(1, "a", value), reading(86_500_000, "b", 1)];
+        let found = run(&format!("{config}[limits]\nkeys = 1\n[[rule]]\nname = 'r'\nwhen = 'value > 60'"), readings);
+        assert_eq!(codes(&found), ["key-refused"], "{config}");
+    }
+}
+
+#[test]
+fn a_named_sensor_is_not_kept_out() {
+    let readings = [reading(0, "a", 1), reading(1, "a", 1), reading(2, "vital", 70)];
+    let found = run("[limits]\nkeys = 1\n[[rule]]\nname = 'r'\nkeys = ['vital', '?']\nwhen = 'value > 60'", readings);
+    assert_eq!(briefs(&found.alerts), ["12:00:00.002 raised r vital"]);
+}
+
+#[test]
+fn a_flood_keeps_no_new_sensor_out() {
+    for (keys, ids_between) in [(100, 50), (100, 150), (100, 500), (4, 20)] {
+        let flood = (0..20_000).map(|n| match n % ids_between {
+            0 if n >= 10_000 => reading(n, "new", 70),
+            _ => reading(n, format!("junk{n}"), 1),
+        });
+        let rules = "[[rule]]\nname = 'r'\nwhen = 'value > 60'\ncount = 5\n[[rule]]\nname = 'quiet'\nsilent_for = '2ms'\npublish = false";
+        let found = run(&format!("[limits]\nkeys = {keys}\n{rules}"), flood);
+        assert_eq!(found.alerts.len(), 1, "{keys} keys, {ids_between} between");
+    }
+}
+
+fn by_sensor(found: &Gathered) -> BTreeMap<String, Vec<String>> {
+    let mut alerts = BTreeMap::<_, Vec<_>>::new();
+    for (alert, brief) in found.alerts.iter().zip(briefs(&found.alerts)) {
+        alerts.entry(alert["key"].to_string()).or_default().push(brief);
+    }
+    alerts
+}
+
+/// Each sensor is warm for a while, and starts a pump that does not run.
+#[test]
+fn with_a_share_of_the_room_that_share_of_the_sensors_get_exactly_their_alerts() {
+    let rules = "rule = [
+        { name = 'warm', when = 'v > 60', count = 2 },
+        { name = 'rise', when = 'rise(v, 25s) > 20 and v > 60 and prev(v) > 60' },
+        { name = 'quiet', silent_for = '30s' },
+        { name = 'stuck', within = '45s', steps = [{ begin = 'a', where = 'start' }, { not_followed_by = 'b', where = 'v == 0' }] },
+    ]\n";
+    for seed in 0..40 {
+        let mut random = Rng::with_seed(seed);
+        let (sensors, share) = (random.usize(100..400), random.choice([0.1, 0.3, 0.5, 0.9, 0.99]).unwrap());
+        let (mut order, mut capture) =
+            (Vec::from_iter((0..sensors).map(|key| (key, random.usize(0..4)))), String::new());
+        for round in 0..10 {
+            match seed / 2 % 3 {
+                0 => random.shuffle(&mut order),
+                1 => order.reverse(),
+                _ => {}
+            }
+            for (turn, &(key, warm_from)) in order.iter().enumerate() {
+                let v = if (warm_from..warm_from + 4).contains(&round) { 70 } else { 20 };
+                let at = (round * 10_000 + turn * 10_000 / sensors) as i64;
+                capture += &captured(at, &format!("sensors/s{key}"), json!({ "v": v, "start": round == 2 }));
+            }
+        }
+        let limit = ["keys", "runs"][seed as usize % 2];
+        let [all, some] = [sensors, (share * sensors as f64) as usize]
+            .map(|room| by_sensor(&replay(&book(&format!("{rules}{INPUT}[limits]\n{limit} = {room}")), &capture)));
+        assert_eq!(all.len(), sensors);
+        let exact = some.iter().filter(|&(key, alerts)| all[key] == *alerts).count() as f64 / sensors as f64;
+        assert!(exact >= 0.9 * share - 0.01, "seed {seed}: {exact} of the sensors with {share} of the {limit}");
+        for (key, alerts) in &some {
+            // One that was taken in late may raise its alarm late, if that is still raised.
+            let is_true = |alert: &String| {
+                let (time, what) = alert.split_at(12);
+                let ends = |other: &&String| other[12..] == what.replace("raised", "cleared");
+                all[key].contains(alert)
+                    || (what.starts_with(" raised")
+                        && all[key].iter().any(|other| other[12..] == *what && other[..12] <= *time)
+                        && all[key].iter().filter(ends).all(|end| end[..12] > *time))
+            };
+            assert!(alerts.iter().all(is_true), "seed {seed}: {alerts:?} for {:?}", all[key]);
+        }
+    }
+}
+
+#[test]
+fn some_long_runs_finish_however_many_begin() {
+    let rule = "[[rule]]\nname = 'r'\nafter_match = 'skip_past_last'\nsteps = [{ begin = 'a', where = 'value > 0', times = 50 }]";
+    for (runs, sensors, least) in [(1, 1, 1), (1, 30, 1), (100, 1, 1), (100, 300, 12)] {
+        let found =
+            run(&format!("[limits]\nruns = {runs}\n{rule}"), (0..50 * sensors).map(|n| reading(n, n % sensors, 1)));
+        assert!(found.alerts.len() >= least, "{} of {sensors} with {runs} runs", found.alerts.len());
+    }
+}
+
+#[test]
+fn a_run_that_has_waited_for_a_day_gives_way_to_a_new_one() {
+    let rule = "[[rule]]\nname = 'r'\nsteps = [{ begin = 'a', where = 'value == 1' }, { followed_by = 'b', where = 'value == 2' }]";
+    for (later, matching) in [(86_000_000, "old"), (86_500_000, "new")] {
+        let readings =
+            [reading(0, "old", 1), reading(later, "new", 1), reading(later, "old", 2), reading(later, "new", 2)];
+        let found = run(&format!("[limits]\nruns = 1\n{rule}"), readings);
+        assert_eq!(Vec::from_iter(found.alerts.iter().map(|alert| &alert["key"])), [matching]);
+    }
+}
+
+#[test]
+fn limits_that_are_not_set_fill_the_memory_and_stay_within_it() {
+    let kinds = [
+        "when = 'v > 1'",
+        "when = 'avg(v, 1h) > 1'",
+        "silent_for = '1m'",
+        "steps = [{ begin = 'a', where = 'v > 1', times = 9 }]",
+    ];
+    for seed in 0..100 {
+        let mut random = Rng::with_seed(seed);
+        let rule = |n| format!("[[rule]]\nname = 'r{n}'\n{}\n", kinds[(seed as usize >> (n % 5)) % 4]);
+        let (rules, memory) = ((0..random.usize(1..200)).map(rule).collect::<String>(), random.u64(24..1000));
+        let plan = book(&format!("{INPUT}{rules}[limits]\nmemory = '{memory}MiB'")).memory;
+        assert!((memory * 85 / 100..=memory).contains(&plan.total_bytes().div_ceil(1 << 20)), "seed {seed}: {plan:?}");
+        let plan = book(&format!("{INPUT}{rules}")).memory;
+        let limits = plan.limits;
+        assert!(limits.keys >= 1024 && limits.runs >= 1024 && limits.points >= 16_384 && limits.held >= 4096);
+        assert!(plan.total_bytes() <= 96 << 20 || limits.keys == 1024, "seed {seed}: {plan:?}");
+    }
 }
 
 #[test]

@@ -166,7 +166,7 @@ fn play(
 }
 
 fn rebuild(player: &mut Player<Gathered>) {
-    player.pipeline.reconfigure(player.pipeline.book().clone(), &mut player.observer).unwrap();
+    player.pipeline.reconfigure(player.pipeline.book().clone(), &mut Vec::new(), &mut player.observer).unwrap();
 }
 
 fn case_readings(case: &crate::flink::Case) -> Vec<(i64, String, String)> {
@@ -194,9 +194,9 @@ fn once_all_deadlines_pass_every_pool_is_empty() {
 
 #[test]
 fn a_snapshot_after_every_reading_changes_no_match() {
-    for case in cases().step_by(3) {
+    for (case, runs) in cases().step_by(3).zip([64, 64, 4].into_iter().cycle()) {
         let alerts = |between: fn(&mut Player<Gathered>)| {
-            play(&case.config(64), &case_readings(&case), between).finish(true, Summary::default()).0.alerts
+            play(&case.config(runs), &case_readings(&case), between).finish(true, Summary::default()).0.alerts
         };
         assert_eq!(alerts(rebuild), alerts(|_| {}), "{}", case.rule);
     }
@@ -206,7 +206,8 @@ fn a_snapshot_after_every_reading_changes_no_match() {
 fn a_snapshot_after_every_reading_changes_no_alarm() {
     for (seed, lateness) in (0..100).zip(["0s", "2s"].into_iter().cycle()) {
         let config = format!(
-            "[limits]\nkeys = 4\npoints = {}\n{INPUT}time = 't'\nlateness = '{lateness}'\n{RULES}{QUIET}",
+            "[limits]\nkeys = {}\npoints = {}\n{INPUT}time = 't'\nlateness = '{lateness}'\n{RULES}{QUIET}",
+            1 + seed % 5,
             2 + seed % 30
         );
         let readings = readings(&mut Rng::with_seed(seed)).into_iter();

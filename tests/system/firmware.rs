@@ -23,7 +23,7 @@ fn rules() -> String {
 }
 
 fn image(config: &str) -> Vec<u8> {
-    edgecep::cli::compile::image(&book(config)).unwrap()
+    edgecep::cli::compile::image(&book(config), 14_848).unwrap()
 }
 
 impl Board {

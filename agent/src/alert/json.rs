@@ -5,31 +5,11 @@ use std::io::Write;
 use edgecep_core::{Alert, Cause, Evidence, EvidenceItem, Value};
 use xxhash_rust::xxh64::xxh64;
 
-use super::{Notice, Published};
+use super::{Notice, Published, Readings};
 use crate::compile::Rulebook;
 use crate::units::Rfc3339;
 
-/// A longer run shows this many of its first readings and as many of its last.
-const READINGS_AT_EACH_END: usize = 250;
 const ID: std::ops::Range<usize> = 7..23;
-
-/// The evidence, oldest first.
-pub fn in_order<'a>(evidence: &'a Evidence<'a>) -> Vec<EvidenceItem<'a>> {
-    let mut readings: Vec<EvidenceItem<'a>> = Vec::new();
-    evidence.for_each(|item| {
-        let covers = |other: &EvidenceItem<'_>| {
-            other.time == item.time && item.values().all(|value| other.values().any(|own| own == value))
-        };
-        if !item.is_sample() || !readings.iter().any(covers) {
-            readings.push(item);
-        }
-    });
-    readings.reverse();
-    if readings.iter().all(|reading| reading.step.is_none()) {
-        readings.sort_by_key(|reading| reading.time);
-    }
-    readings
-}
 
 struct Json<'a>(&'a mut Vec<u8>);
 
@@ -103,15 +83,13 @@ pub fn write_alert(
     book: &Rulebook,
     alert: &Alert<'_>,
     evidence: &Evidence<'_>,
-    readings: &[EvidenceItem<'_>],
+    readings: &Readings<'_>,
 ) {
     let mut json = Json(buffer);
     json.begin(published);
     json.name("readings");
     json.raw("[");
-    let omitted = readings.len().saturating_sub(2 * READINGS_AT_EACH_END);
-    let (first, rest) = readings.split_at(readings.len().min(READINGS_AT_EACH_END));
-    for reading in first.iter().chain(&rest[omitted..]) {
+    for reading in &readings.shown {
         json.next();
         json.raw("{");
         json.time(reading.time);
@@ -122,8 +100,8 @@ pub fn write_alert(
         json.raw("}");
     }
     json.raw("]");
-    if omitted > 0 {
-        json.member("readings_omitted", omitted);
+    if readings.omitted > 0 {
+        json.member("readings_omitted", readings.omitted);
     }
     if evidence.context().values().next().is_some() {
         json.fields("context", book, evidence.context());

@@ -1,30 +1,28 @@
 //! The sentence in an alert: the rule's own, or one that says what happened.
 
+use std::collections::VecDeque;
 use std::fmt::{self, Write};
 
 use edgecep_core::program::{Expr, Extent, Function, RuleKind, Statistic};
 use edgecep_core::{Alert, Cause, Evidence, EvidenceItem, Kind, Value};
 
+use super::Readings;
 use crate::compile::{MessagePart, RuleInfo, Rulebook};
 use crate::config::rule::{Pattern, Watch};
 use crate::config::step::{Body, StepRole};
 use crate::units::{Length, Plain, Rfc3339, Rounded};
+
+const MAX_STEPS_TOLD: usize = 12;
 
 struct Context<'a> {
     book: &'a Rulebook,
     info: &'a RuleInfo,
     alert: &'a Alert<'a>,
     evidence: &'a Evidence<'a>,
-    readings: &'a [EvidenceItem<'a>],
+    readings: &'a Readings<'a>,
 }
 
-pub fn write(
-    text: &mut String,
-    book: &Rulebook,
-    alert: &Alert<'_>,
-    evidence: &Evidence<'_>,
-    readings: &[EvidenceItem<'_>],
-) {
+pub fn write(text: &mut String, book: &Rulebook, alert: &Alert<'_>, evidence: &Evidence<'_>, readings: &Readings<'_>) {
     let context = Context { book, info: &book.compiled.rule_infos[usize::from(alert.rule)], alert, evidence, readings };
     // Writing to a string cannot fail.
     let _ = context.write(text);
@@ -34,12 +32,32 @@ fn field(item: EvidenceItem<'_>, wanted: usize) -> Option<Value<'_>> {
     item.values().find(|&(index, _)| index == wanted).map(|(_, value)| value)
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    /// What the newest reading gives that gives anything, even if it is not shown.
+    fn newest<T>(&self, pick: impl Fn(EvidenceItem<'a>) -> Option<T>) -> Option<T> {
+        if self.readings.omitted == 0 {
+            return self.readings.shown.iter().rev().find_map(|&reading| pick(reading));
+        }
+        let mut found = None;
+        self.evidence.for_each(|reading| found = found.take().or_else(|| pick(reading)));
+        found
+    }
+
+    /// The first few steps of a run, each with how many readings it took in a row.
+    fn steps(&self) -> VecDeque<(usize, usize)> {
+        let mut steps = VecDeque::new();
+        self.evidence.for_each(|reading| match (steps.front_mut(), usize::from(reading.step.unwrap_or(0))) {
+            (Some((last, count)), step) if *last == step => *count += 1,
+            (_, step) => {
+                steps.truncate(MAX_STEPS_TOLD - 1);
+                steps.push_front((step, 1));
+            }
+        });
+        steps
+    }
+
     fn write(&self, text: &mut String) -> fmt::Result {
         match (self.alert.cause, &self.info.message, &self.book.rule(self.alert.rule).watch) {
-            (Cause::Displaced, ..) if self.alert.kind == Kind::Cleared => {
-                text.write_str("no longer watched: its room went to a new sensor")
-            }
             (Cause::Forgotten, ..) if self.alert.kind == Kind::Cleared => {
                 text.write_str("no longer watched: the sensor is taken to be gone for good")
             }
@@ -64,7 +82,6 @@ impl Context<'_> {
 
     fn part(&self, text: &mut String, part: &MessagePart) -> fmt::Result {
         let rule = self.book.rule(self.alert.rule);
-        let mut newest_first = self.readings.iter().rev();
         let value = match part {
             MessagePart::Text(literal) => Some(Value::Text(literal)),
             MessagePart::Key => Some(Value::Text(self.alert.key)),
@@ -74,11 +91,11 @@ impl Context<'_> {
             MessagePart::Severity => Some(Value::Text(&rule.severity)),
             MessagePart::Time => return write!(text, "{}", Rfc3339(self.alert.time)),
             MessagePart::Setting(table) => table.get(&self.book.program(), self.alert.key),
-            MessagePart::Field(index) => newest_first
-                .find_map(|&reading| field(reading, *index))
-                .or_else(|| field(self.evidence.latest(), *index)),
+            MessagePart::Field(index) => {
+                self.newest(|reading| field(reading, *index)).or_else(|| field(self.evidence.latest(), *index))
+            }
             MessagePart::StepField(step, index) => {
-                newest_first.find(|reading| reading.step == Some(*step)).and_then(|&reading| field(reading, *index))
+                self.newest(|reading| (reading.step == Some(*step)).then(|| field(reading, *index))).flatten()
             }
         };
         write!(text, "{}", Plain(value.unwrap_or(Value::Unset)))
@@ -142,11 +159,10 @@ impl Context<'_> {
 
     fn pattern(&self, text: &mut String, pattern: &Pattern) -> fmt::Result {
         text.push_str(if self.alert.kind == Kind::Timeout { "timed out after " } else { "" });
-        for (index, same_step) in self.readings.chunk_by(|a, b| a.step == b.step).take(12).enumerate() {
-            let name = &self.info.step_names[usize::from(same_step[0].step.unwrap_or(0))];
-            write!(text, "{}{name}", if index > 0 { ", then " } else { "" })?;
-            if same_step.len() > 1 {
-                write!(text, " {} times", same_step.len())?;
+        for (index, (step, count)) in self.steps().into_iter().enumerate() {
+            write!(text, "{}{}", if index > 0 { ", then " } else { "" }, self.info.step_names[step])?;
+            if count > 1 {
+                write!(text, " {count} times")?;
             }
         }
         if let (Kind::Match, Some(last)) = (self.alert.kind, pattern.steps.last())
@@ -155,11 +171,11 @@ impl Context<'_> {
             write!(text, ", then no {}", absent.value)?;
         }
         if let Some(length) =
-            self.readings.first().map(|first| self.alert.time.0 - first.time.0).filter(|&length| length > 0)
+            self.readings.shown.first().map(|first| self.alert.time.0 - first.time.0).filter(|&length| length > 0)
         {
             write!(text, ", in {}", Length(length))?;
         }
-        let values = self.readings.last().into_iter().flat_map(|last| last.values());
+        let values = self.readings.shown.last().into_iter().flat_map(|last| last.values());
         values.enumerate().try_for_each(|(place, (index, value))| {
             write!(
                 text,

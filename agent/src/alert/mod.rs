@@ -3,12 +3,13 @@
 mod json;
 mod message;
 mod notice;
+mod readings;
 
 use edgecep_core::program::RuleId;
 use edgecep_core::{Alert, Evidence, Kind, Timestamp};
 
-pub use self::json::in_order;
 pub use self::notice::{Notice, Notices, Trouble, describe_loss};
+pub use self::readings::{MAX_READINGS, Readings};
 use crate::compile::Rulebook;
 use crate::config::rule::Audience;
 use crate::config::template::{Placeholder, TopicTemplate};
@@ -67,7 +68,7 @@ pub struct Renderer {
 
 impl Renderer {
     pub fn alert<'a>(&'a mut self, book: &'a Rulebook, alert: &Alert<'a>, evidence: &Evidence<'_>) -> Published<'a> {
-        let (rule, readings) = (book.rule(alert.rule), json::in_order(evidence));
+        let (rule, readings) = (book.rule(alert.rule), Readings::of(evidence));
         self.message.clear();
         message::write(&mut self.message, book, alert, evidence, &readings);
         let published = Published {

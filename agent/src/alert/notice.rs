@@ -6,10 +6,14 @@ use edgecep_core::{Loss, LossKind, Micros, SECOND};
 use serde_json::Value as Json;
 
 use crate::compile::Rulebook;
+use crate::config::rule::Audience;
 use crate::decode::Problem;
 use crate::units::{Length, MINUTE, excerpt};
 
 const INTERVAL: Micros = MINUTE;
+const KEY_DISPLACED: &str = "key-displaced";
+/// The most alarms that a notice lists.
+const MAX_LISTED_ALARMS: usize = 200;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
@@ -34,6 +38,12 @@ impl Notice {
         self.details.push((name, value.into()));
         self
     }
+
+    /// Lists the first of some alarms, given as rule and key.
+    pub fn with_alarms<'a>(self, alarms: impl Iterator<Item = (&'a str, &'a str)>) -> Notice {
+        let alarms = alarms.take(MAX_LISTED_ALARMS).map(|(rule, key)| serde_json::json!({ "rule": rule, "key": key }));
+        self.with("alarms", Json::from_iter(alarms))
+    }
 }
 
 /// A kind of trouble, and the index of the rule, input or field that it is counted for.
@@ -50,6 +60,8 @@ struct Tally {
 
 #[derive(Default)]
 pub struct Notices {
+    /// The first of the alarms that displaced keys had raised, as rule and key, and how many there are.
+    unwatched: (Vec<(String, String)>, usize),
     tallies: BTreeMap<Trouble, Tally>,
     next_due: Option<Micros>,
 }
@@ -81,6 +93,14 @@ impl Notices {
     }
 
     pub fn note_loss(&mut self, book: &Rulebook, loss: Loss<'_>) {
+        if let LossKind::AlarmUnwatched(rule) = loss.kind {
+            let (rule, (listed, count)) = (book.rule(rule), &mut self.unwatched);
+            if rule.audience == Audience::Everyone {
+                listed.extend((*count < MAX_LISTED_ALARMS).then(|| (rule.name.value.clone(), loss.key.into())));
+                *count += 1;
+            }
+            return;
+        }
         let (code, subject) = classify(loss.kind);
         let weight = if let LossKind::Late(_, delay) = loss.kind { delay.as_micros() as Micros } else { 0 };
         self.note_weighted((code, subject), weight, || {
@@ -102,6 +122,17 @@ impl Notices {
             if tally.unsent > 1 {
                 notice.message += &format!(" (and {} more like it)", tally.unsent - 1);
             }
+            if notice.code == KEY_DISPLACED && self.unwatched.1 > 0 {
+                let (listed, count) = std::mem::take(&mut self.unwatched);
+                let names: Vec<_> =
+                    listed.iter().take(5).map(|(rule, key)| format!("`{rule}` for `{}`", excerpt(key))).collect();
+                let more =
+                    if count > names.len() { format!(" and {} more", count - names.len()) } else { String::new() };
+                notice.message += &format!("; raised, and no longer watched: {}{more}", names.join(", "));
+                notice = notice
+                    .with("alarms_unwatched", count)
+                    .with_alarms(listed.iter().map(|(rule, key)| (&**rule, &**key)));
+            }
             (tally.unsent, tally.quiet_until) = (0, now.saturating_add(INTERVAL));
             due.push(notice);
         }
@@ -122,7 +153,7 @@ fn classify(kind: LossKind) -> Trouble {
     match kind {
         LossKind::KeyTooLong => ("key-too-long", 0),
         LossKind::KeyRefused => ("key-refused", 0),
-        LossKind::KeyDisplaced => ("key-displaced", 0),
+        LossKind::KeyDisplaced | LossKind::AlarmUnwatched(_) => (KEY_DISPLACED, 0),
         LossKind::TextTooLong(field) => ("text-too-long", field.into()),
         LossKind::NotANumber(field) => ("not-a-number", field.into()),
         LossKind::RunDropped(rule) => ("run-dropped", rule.into()),
@@ -134,19 +165,27 @@ fn classify(kind: LossKind) -> Trouble {
 }
 
 pub fn describe_loss(book: &Rulebook, loss: Loss<'_>) -> String {
-    let (key, limits) = (excerpt(loss.key), &book.config.limits);
+    let (key, limits) = (excerpt(loss.key), &book.memory.limits);
     let field = |id: u16| &book.compiled.field_infos[usize::from(id)].name;
     let input = |id| &book.input_of(id).name.value;
+    let setting = |value: Option<u32>, name| if value.is_some() { name } else { "memory" };
     match loss.kind {
         LossKind::KeyTooLong => format!(
             "a reading of `{key}` was skipped: its key is longer than `key_bytes`, which is {}",
             limits.key_bytes
         ),
         LossKind::KeyRefused => {
-            format!("`{key}` is not watched: steady sensors hold all {} keys; raise `keys` under [limits]", limits.keys)
+            format!(
+                "`{key}` is not watched: steady sensors hold all {} keys; raise `{}` under [limits]",
+                limits.keys,
+                setting(book.config.limits.keys, "keys")
+            )
         }
         LossKind::KeyDisplaced => {
             format!("`{key}` was forgotten for want of room: all {} keys are in use", limits.keys)
+        }
+        LossKind::AlarmUnwatched(rule) => {
+            format!("the alarm `{}` for `{key}` is no longer watched", book.rule(rule).name.value)
         }
         LossKind::TextTooLong(id) => format!(
             "`{}` of `{key}` counts as missing: it is longer than `text_bytes`, which is {}",
@@ -157,9 +196,10 @@ pub fn describe_loss(book: &Rulebook, loss: Loss<'_>) -> String {
             format!("`{}` of `{key}` counts as missing: it is text, and a rule needs a number", field(id))
         }
         LossKind::RunDropped(rule) => format!(
-            "rule `{}` dropped a run of `{key}` for want of room: `runs` is {}",
+            "rule `{}` dropped a run of `{key}` for want of room: `runs` is {}; raise `{}` under [limits]",
             book.rule(rule).name.value,
-            limits.runs
+            limits.runs,
+            setting(book.config.limits.runs, "runs")
         ),
         LossKind::WindowThinned(rule) => format!(
             "rule `{}` made a window of `{key}` coarser for want of room: `points` is {}",

@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use edgecep_core::Engine;
-use edgecep_core::program::{Column, IMAGE_YEARS, ImageError, Origin, Program, ZoneOffset, write_image};
+use edgecep_core::program::{Column, IMAGE_YEARS, ImageError, Limits, Origin, Program, ZoneOffset, write_image};
 
-use crate::compile::Rulebook;
+use crate::compile::{Rulebook, room};
 use crate::config::rule::Audience;
 use crate::diagnostic::{Diagnostic, Span, UsageError};
-use crate::units::counted;
+use crate::units::{Size, counted, parse_size};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -18,6 +17,15 @@ pub struct Arguments {
     /// The rule image to write [default: the configuration's name, with .rules]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// The RAM that the firmware has for the rules' state. Limits that are not set follow from it
+    ///
+    /// The default is that of the Cortex-M3 firmware in boards/lm3s6965.
+    #[arg(long, value_name = "SIZE", default_value = "14.5KiB", value_parser = size)]
+    ram: u64,
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    parse_size(text).ok_or("expected a size such as 8KiB")
 }
 
 /// What only the agent does would be left out in silence, and the firmware's alerts would be wrong.
@@ -58,21 +66,23 @@ fn with_short_zones(program: &Program<'_>) -> anyhow::Result<(Vec<Column>, Vec<Z
     Ok((columns, offsets))
 }
 
-/// Firmware has no broker that could stall, so it holds readings only for a lateness.
-fn firmware_program(book: &Rulebook) -> Program<'_> {
-    let mut program = book.program();
-    if program.inputs.iter().all(|input| input.lateness == 0) {
-        program.limits.held = 0;
-    }
-    program
+/// Limits that are not set follow from the board's RAM. With no broker that could stall, only a lateness holds readings.
+fn firmware_program(book: &Rulebook, ram: u64) -> Program<'_> {
+    let (program, mut settings) = (book.program(), book.config.limits);
+    let has_lateness = program.inputs.iter().any(|input| input.lateness > 0);
+    settings.held = settings.held.filter(|_| has_lateness);
+    let least =
+        Limits { keys: program.named_keys.len + 1, runs: 1, points: 1, held: has_lateness.into(), ..program.limits };
+    Program { limits: room::share_out(&program, &settings, least, ram), ..program }
 }
 
-pub fn image(book: &Rulebook) -> anyhow::Result<Vec<u8>> {
+/// `ram` is the memory that the firmware has for the engine.
+pub fn image(book: &Rulebook, ram: u64) -> anyhow::Result<Vec<u8>> {
     if let Some(error) = needs_the_agent(book) {
         return Err(UsageError::of(&[error], &book.config.sources).into());
     }
     let (columns, zone_offsets) = &with_short_zones(&book.program())?;
-    let (program, mut buffer) = (Program { columns, zone_offsets, ..firmware_program(book) }, vec![0; 4096]);
+    let (program, mut buffer) = (Program { columns, zone_offsets, ..firmware_program(book, ram) }, vec![0; 4096]);
     loop {
         match write_image(&program, &mut buffer) {
             Err(ImageError::TooLarge) => buffer.resize(2 * buffer.len(), 0),
@@ -83,14 +93,19 @@ pub fn image(book: &Rulebook) -> anyhow::Result<Vec<u8>> {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let book = Rulebook::load(&arguments.config)?;
-    let (image, output) = (image(&book)?, arguments.output.unwrap_or_else(|| arguments.config.with_extension("rules")));
+    let (image, output) =
+        (image(&book, arguments.ram)?, arguments.output.unwrap_or_else(|| arguments.config.with_extension("rules")));
     std::fs::write(&output, &image).with_context(|| format!("cannot write {}", output.display()))?;
     let rules = counted(book.config.rules.len(), "rule");
-    println!(
-        "{}: {rules} in {} bytes of flash; their state takes {} bytes of RAM",
-        output.display(),
-        image.len(),
-        Engine::footprint(&firmware_program(&book)).unwrap_or(book.footprint).bytes()
-    );
+    let program = firmware_program(&book, arguments.ram);
+    let ram = room::engine_bytes(&program, program.limits).map_err(|error| anyhow::anyhow!("{error:?}"))?;
+    println!("{}: {rules} in {} bytes of flash; their state takes {ram} bytes of RAM", output.display(), image.len());
+    println!("That is room for {}.", super::check::room(&program));
+    if ram > arguments.ram {
+        eprintln!(
+            "warning: that is more than {}; give the board's RAM with --ram, or lower the limits",
+            Size(arguments.ram)
+        );
+    }
     Ok(())
 }

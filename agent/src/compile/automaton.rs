@@ -16,8 +16,9 @@ pub struct Node<'a> {
     pub group: Vec<Node<'a>>,
     pub condition: Option<ExprId>,
     pub until: Option<ExprId>,
-    /// For a greedy step, the readings that it would accept.
-    pub accepts: Option<ExprId>,
+    /// For a greedy step, the guards of a branch that goes past it with no repetition, and with some.
+    pub when_skipped: Vec<Guard>,
+    pub when_left: Vec<Guard>,
 }
 
 /// A transition, with its guards still in a list of their own.
@@ -139,6 +140,7 @@ impl Search {
         let mut first = route.clone();
         first.guard(Effect::Blocks, node.until);
         self.descend(outer, (nodes, index), first, link, if limit > 0 { limit } else { node.step.within })?;
+        route.guards.extend(&node.when_skipped);
         if node.step.optional { self.enter(outer, (nodes, index + 1), route, None) } else { Ok(()) }
     }
 
@@ -181,7 +183,7 @@ impl Search {
             route.counts[level].0 = least;
         }
         route.kept_levels = route.kept_levels.min(level as u8);
-        route.guard(Effect::Ends, node.accepts);
+        route.guards.extend(&node.when_left);
         self.enter(outer, (nodes, index + 1), route, None)
     }
 }

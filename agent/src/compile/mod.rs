@@ -8,9 +8,11 @@ mod functions;
 mod lexer;
 mod lint;
 mod lower;
+mod memory;
 mod message;
 mod order;
 mod pattern;
+pub mod room;
 mod rule;
 mod schedule;
 mod site;
@@ -20,16 +22,17 @@ mod tables;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use edgecep_core::program::{self as core, Program, RuleId, RuleKind};
-use edgecep_core::{Engine, FieldId, Footprint, InputId, MAX_FOOTPRINT, SetupError};
+use edgecep_core::program::{self as core, Limits, Program, RuleId, RuleKind};
+use edgecep_core::{FieldId, InputId, MAX_FOOTPRINT, SetupError};
 
 use self::builder::RuleBuilder;
+pub use self::memory::{DEFAULT_MEMORY, MemoryPlan};
 pub use self::message::MessagePart;
 pub use self::syntax::comparison_symbol;
 pub use self::tables::{Compiled, FieldOrigin, RuleInfo, Words};
 use self::tables::{source_count, span_from};
 use crate::config::rule::{Audience, Rule, Watch};
-use crate::config::{Config, Sources};
+use crate::config::{Config, LimitSettings, Sources};
 use crate::diagnostic::{Diagnostic, Span, UsageError};
 use crate::units::Size;
 
@@ -42,7 +45,7 @@ pub struct Rulebook {
     /// Its rules are in the program's order.
     pub config: Config,
     pub compiled: Compiled,
-    pub footprint: Footprint,
+    pub memory: MemoryPlan,
     pub warnings: Vec<Diagnostic>,
     /// Fields that a `silent_for` rule watches, and other rules read as numbers. `ERR` in one is silence.
     silent_numbers: BTreeSet<String>,
@@ -67,9 +70,12 @@ impl Rulebook {
         if numbers.is_empty() { Ok(draft) } else { Rulebook::compile(draft.config.clone(), numbers) }
     }
 
-    /// The same rules, or some of them, after a change to their settings.
+    /// The same rules, or some of them, after a change to their settings. They have the same limits.
     pub fn amended(&self, change: impl FnOnce(&mut Config)) -> Result<Arc<Rulebook>, UsageError> {
         let mut config = self.config.clone();
+        let Limits { keys, runs, points, held, .. } = self.memory.limits;
+        let (keys, runs, points, held) = (Some(keys), Some(runs), Some(points), Some(held));
+        config.limits = LimitSettings { keys, runs, points, held, ..config.limits };
         change(&mut config);
         Rulebook::compile(config, self.silent_numbers.clone())
     }
@@ -101,10 +107,9 @@ impl Rulebook {
         compiled.add_inputs(&config);
         compiled.add_stages();
         compiled.add_columns();
-        let mut book =
-            Rulebook { config, compiled, footprint: Footprint { words: 0 }, warnings: Vec::new(), silent_numbers };
-        book.footprint = Engine::footprint(&book.program())
-            .map_err(|error| UsageError::of(&[book.explain(error)], &book.config.sources))?;
+        compiled.add_named_keys(&config);
+        let mut book = Rulebook { config, compiled, memory: MemoryPlan::EMPTY, warnings: Vec::new(), silent_numbers };
+        book.memory = book.plan_memory().map_err(|error| UsageError::of(&[error], &book.config.sources))?;
         let mut warnings = Vec::new();
         for (settings, rule) in book.config.rules.iter().zip(&book.compiled.rules) {
             match (&settings.watch, &rule.kind) {
@@ -121,27 +126,35 @@ impl Rulebook {
         Ok(Arc::new(book))
     }
 
-    fn explain(&self, error: SetupError) -> Diagnostic {
-        match error {
-            SetupError::Invalid(core::Invalid::Rule(rule)) => {
-                self.config.rules[usize::from(rule)].name.span.error("this rule is too large")
-            }
-            SetupError::Invalid(_) => self.config.limits.span.error("these limits are out of range"),
-            SetupError::Needs(footprint) => {
-                let (needed, most) = (Size(footprint.bytes()), Size(MAX_FOOTPRINT.bytes()));
-                self.config
-                    .limits
-                    .span
-                    .error(format!("these rules and limits need {needed}, and the most is {most}"))
-                    .help("lower `keys`, `runs` or `points`")
-            }
+    fn plan_memory(&self) -> Result<MemoryPlan, Diagnostic> {
+        let (settings, span) = (&self.config.limits, self.config.limits.span);
+        let plan = MemoryPlan::new(&self.config, &self.compiled, &self.program()).map_err(|error| match error {
+            SetupError::Invalid(core::Invalid::Rule(rule)) => self.rule(rule).name.span.error("this rule is too large"),
+            _ => span.error("these limits are out of range"),
+        })?;
+        let has_limits = [settings.keys, settings.runs, settings.points, settings.held].iter().any(Option::is_some);
+        if plan.engine_bytes > MAX_FOOTPRINT.bytes() {
+            let (needed, most) = (Size(plan.engine_bytes), Size(MAX_FOOTPRINT.bytes()));
+            let error = span.error(format!("these rules and limits need {needed}, and the most is {most}"));
+            Err(error.help(if has_limits { "lower `keys`, `runs` or `points`" } else { "set `memory` under [limits]" }))
+        } else if settings.memory.is_some_and(|memory| plan.total_bytes() > memory) {
+            let needed = plan.total_bytes().div_ceil(1 << 20);
+            let error = span.error(format!("with these rules and limits, the agent needs at least {needed}MiB"));
+            Err(error.help(if has_limits {
+                "raise `memory`, or leave the other limits to follow from it"
+            } else {
+                "raise `memory`"
+            }))
+        } else {
+            Ok(plan)
         }
     }
 
     pub fn program(&self) -> Program<'_> {
         let tables = &self.compiled;
         Program {
-            limits: self.config.limits.value,
+            limits: self.memory.limits,
+            named_keys: tables.named_keys,
             text: &tables.text,
             inputs: &tables.inputs,
             stages: &tables.stages,

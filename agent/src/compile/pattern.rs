@@ -1,6 +1,10 @@
 //! Compiles a pattern's steps, and refuses those that cannot work.
 
-use edgecep_core::program::{self as core, Expr, MAX_STEPS, MAX_TRANSITIONS, StepId, Target, Transition};
+use edgecep_core::SECOND;
+use edgecep_core::program::{
+    self as core, Comparison, Effect, Expr, ExprId, Guard, MAX_GREEDY_UNTILS, MAX_ROOM, MAX_STEPS, MAX_TRANSITIONS,
+    StepId, Target, Transition,
+};
 
 use super::automaton::{self, Node, Route};
 use super::builder::RuleBuilder;
@@ -10,8 +14,8 @@ use crate::config::rule::{AfterMatch, Pattern};
 use crate::config::step::{Body, Step, StepRole, UNBOUNDED};
 use crate::diagnostic::{Diagnostic, Located, nearest};
 
-/// The room for readings is this many per run, unless the pattern is shorter, or one match is longer.
-const EVENTS_PER_RUN: u64 = 8;
+/// The room for readings is this many per run, unless the pattern is shorter.
+pub const EVENTS_PER_RUN: u16 = 8;
 
 pub type StepNames<'a> = Vec<(&'a str, Option<StepId>)>;
 
@@ -42,7 +46,7 @@ pub fn compile(
     pattern: &Pattern,
     names: &StepNames<'_>,
 ) -> Result<core::Pattern, Diagnostic> {
-    let nodes = compile_conditions(builder, &pattern.steps, names, &mut 0)?;
+    let nodes = compile_conditions(builder, &pattern.steps, names, &mut Counted::default())?;
     check_dotted_names(builder, names)?;
     let too_many = |_| {
         builder
@@ -79,16 +83,14 @@ pub fn compile(
             .suggest(name, names.iter().map(|(name, _)| *name))),
     };
     let (shortest, longest) = match_lengths(&pattern.steps);
-    let needed_by_one = if longest < u64::from(UNBOUNDED) { longest } else { shortest };
+    let match_length = if longest < u64::from(UNBOUNDED) { longest } else { shortest };
     Ok(core::Pattern {
         steps: span_from(first_step, &builder.out.steps),
         starts,
         within: pattern.within,
         has_limits,
-        events_per_run: longest
-            .min(EVENTS_PER_RUN)
-            .max(needed_by_one.div_ceil(builder.config.limits.runs.into()))
-            .min(u16::MAX.into()) as u16,
+        events_per_run: longest.min(EVENTS_PER_RUN.into()) as u16,
+        match_length: match_length.min(MAX_ROOM.into()) as u32,
         after_match: match &pattern.after_match.value {
             AfterMatch::NoSkip => core::AfterMatch::NoSkip,
             AfterMatch::SkipToNext => core::AfterMatch::SkipToNext,
@@ -101,32 +103,72 @@ pub fn compile(
     })
 }
 
-/// `seen` counts the named steps so far: a condition can look at those, its own included.
+#[derive(Default)]
+struct Counted {
+    /// The named steps so far: a condition can look at those, its own included.
+    steps: usize,
+    greedy_untils: u8,
+}
+
 fn compile_conditions<'a>(
     builder: &mut RuleBuilder<'_>,
     steps: &'a [Step],
     names: &StepNames<'_>,
-    seen: &mut usize,
+    seen: &mut Counted,
 ) -> Result<Vec<Node<'a>>, Diagnostic> {
     let mut nodes = Vec::new();
     for step in steps {
         let (id, group) = match &step.body {
             Body::Group(inner) => (None, compile_conditions(builder, inner, names, seen)?),
-            Body::Named(_) => (names[std::mem::replace(seen, *seen + 1)].1, Vec::new()),
+            Body::Named(_) => (names[seen.steps].1, Vec::new()),
         };
-        let place = |inverted| Place { steps: names, visible: *seen, inverted };
+        seen.steps += usize::from(matches!(step.body, Body::Named(_)));
+        let place = |inverted| Place { steps: names, visible: seen.steps, inverted };
         let condition =
             step.condition.as_ref().map(|text| builder.condition(text, place(step.is_negative()))).transpose()?;
         let until = step.until.as_ref().map(|text| builder.condition(text, place(true))).transpose()?;
-        let accepts = (step.greedy && step.times.0 != step.times.1).then(|| {
-            let text = "a reading that the greedy step before would accept";
-            let wanted = condition.unwrap_or_else(|| builder.push(Expr::Number(1.0), text));
-            let allowed = until.map(|until| builder.push(Expr::Not(until), text));
-            allowed.map_or(wanted, |allowed| builder.push(Expr::And(wanted, allowed), text))
-        });
-        nodes.push(Node { step, id, group, condition, until, accepts });
+        let mut node = Node { step, id, group, condition, until, when_skipped: Vec::new(), when_left: Vec::new() };
+        if let Some(id) = id.filter(|_| step.greedy && step.times.1 > 1) {
+            guard_greedily(builder, &mut node, id, &mut seen.greedy_untils)?;
+        }
+        nodes.push(node);
     }
     Ok(nodes)
+}
+
+/// A reading that a greedy step would accept ends the branches that have gone past it, until the step can take
+/// no more: its `until` has held, or its `gap` has run out.
+fn guard_greedily(
+    builder: &mut RuleBuilder<'_>,
+    node: &mut Node<'_>,
+    id: StepId,
+    untils: &mut u8,
+) -> Result<(), Diagnostic> {
+    let (step, number) = (node.step, *untils);
+    *untils += u8::from(node.until.is_some());
+    if *untils > MAX_GREEDY_UNTILS {
+        return Err(step.span.error(format!("a pattern has at most {MAX_GREEDY_UNTILS} greedy steps with `until`")));
+    }
+    let until = node.until;
+    let guards = |accepted: ExprId| {
+        let guard = |effect, condition| Guard { effect, condition, sees_changes: false };
+        match until {
+            Some(until) => vec![guard(Effect::LetsGo(number), until), guard(Effect::EndsIfHeld(number), accepted)],
+            None => vec![guard(Effect::Ends, accepted)],
+        }
+    };
+    let mut push = |expr| builder.push(expr, "a reading that the greedy step before would accept");
+    let mut accepted = node.condition.unwrap_or_else(|| push(Expr::Number(1.0)));
+    node.when_skipped = guards(accepted);
+    if step.gap > 0 {
+        let (elapsed, gap) = (push(Expr::Elapsed(id)), push(Expr::Number(step.gap as f64 / SECOND as f64)));
+        let is_in_time = push(Expr::Compare(Comparison::Less, elapsed, gap));
+        accepted = push(Expr::And(accepted, is_in_time));
+    }
+    if step.times.0 != step.times.1 {
+        node.when_left = guards(accepted);
+    }
+    Ok(())
 }
 
 /// `x.f` with no step `x` is a nested field, unless it looks much more like a slip for a step.

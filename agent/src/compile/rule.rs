@@ -106,7 +106,9 @@ fn expected_keys(builder: &mut RuleBuilder<'_>, expect: &[Located<String>]) -> R
             return Err(key
                 .span
                 .error("`expect` lists whole keys, since a glob names no sensor that has never spoken"));
-        } else if name.len() > config.limits.key_bytes.into() || index >= config.limits.keys as usize {
+        } else if name.len() > config.limits.key_bytes.into()
+            || config.limits.keys.is_some_and(|keys| index >= keys as usize)
+        {
             return Err(key
                 .span
                 .error("there is no room for this key")

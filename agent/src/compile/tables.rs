@@ -10,6 +10,7 @@ use super::MessagePart;
 use super::columns::{ColumnNeed, CountNeed};
 use super::order::Dependency;
 use crate::config::Config;
+use crate::config::sensors::is_glob;
 
 /// The tables of a program, and beside them what the core has no use for.
 #[derive(Debug, Default)]
@@ -27,6 +28,7 @@ pub struct Compiled {
     pub(super) transitions: Vec<core::Transition>,
     pub(super) guards: Vec<core::Guard>,
     pub(super) names: Vec<core::Span>,
+    pub(super) named_keys: core::Span,
     pub(super) stages: Vec<core::Stage>,
     pub(super) columns: Vec<core::Column>,
     pub(super) counters: Vec<core::Counter>,
@@ -138,6 +140,18 @@ impl Compiled {
         let numbers = self.column_needs.iter().filter(|need| !need.holds_text);
         let infos = numbers.map(|need| &self.field_infos[usize::from(need.field)]);
         infos.filter(|info| info.words != Words::Compared).map(|info| info.name.clone()).collect()
+    }
+
+    /// The keys that the configuration names in full.
+    pub(super) fn add_named_keys(&mut self, config: &Config) {
+        let shared = self.columns.iter().filter_map(|column| match column.origin {
+            core::Origin::Sensor(key) => Some(key),
+            _ => None,
+        });
+        let spans = self.names.iter().copied().chain(shared).chain(self.counters.iter().map(|counter| counter.keys));
+        let keys = spans.map(|span| &self.text[span.range()]).chain(config.sensors.keys()).filter(|key| !is_glob(key));
+        let keys = BTreeSet::from_iter(keys.map(str::to_owned));
+        self.named_keys = self.add_names(keys.iter().map(String::as_str));
     }
 
     pub(super) fn add_inputs(&mut self, config: &Config) {

@@ -2,6 +2,7 @@
 
 pub mod broker;
 pub mod input;
+mod limits;
 pub mod rule;
 pub mod sensors;
 mod sources;
@@ -15,9 +16,10 @@ mod tree;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use edgecep_core::program::{Limits, MAX_INPUTS, MAX_ROOM, MAX_RULES, MAX_TEXT_BYTES};
+use edgecep_core::program::{MAX_INPUTS, MAX_RULES};
 use edgecep_core::{Micros, SECOND};
 
+pub use self::limits::LimitSettings;
 pub use self::sources::{SourceFile, Sources};
 pub use self::table::time_zone;
 use self::table::{Parsed, Table};
@@ -37,8 +39,7 @@ pub struct Config {
     pub sync_interval: Micros,
     pub source: broker::Source,
     pub upstream: broker::Upstream,
-    pub limits: Located<Limits>,
-    pub message_bytes: usize,
+    pub limits: LimitSettings,
     pub status_listen: Option<SocketAddr>,
     pub inputs: Vec<input::Input>,
     pub rules: Vec<rule::Rule>,
@@ -98,16 +99,6 @@ fn read_main(root: &Node, sources: &Sources) -> Parsed<(Config, Micros)> {
     table.get("rules_dir", table::text)?;
     let gateway = table.get("gateway", table::name)?.map_or_else(|| sources.host_name.clone(), |name| name.value);
     let source = broker::Source::read(section("source"), sources)?;
-    let limits = Table::new(
-        section("limits"),
-        "[limits]",
-        &["keys", "runs", "points", "held", "key_bytes", "text_bytes", "message_bytes"],
-    )?;
-    let room = |key, default| Ok(limits.get(key, table::whole(1..=MAX_ROOM))?.unwrap_or(default));
-    let bytes = |key, default| {
-        Ok(limits.get(key, table::whole(1..=MAX_TEXT_BYTES.into()))?.map_or(default, |bytes| bytes as u16))
-    };
-    let default = Limits::DEFAULT;
     let read_address = |node: &Node| {
         let address = table::text(node)?.replace("localhost", "127.0.0.1");
         address.parse().map_err(|_| node.span.error("expected an address and port, such as \"127.0.0.1:9464\""))
@@ -119,18 +110,7 @@ fn read_main(root: &Node, sources: &Sources) -> Parsed<(Config, Micros)> {
         upstream: broker::Upstream::read(section("upstream"), sources, &source, &gateway)?,
         source,
         gateway,
-        limits: Located {
-            value: Limits {
-                keys: room("keys", default.keys)?,
-                runs: room("runs", default.runs)?,
-                points: room("points", default.points)?,
-                held: room("held", default.held)?,
-                key_bytes: bytes("key_bytes", default.key_bytes)?,
-                text_bytes: bytes("text_bytes", default.text_bytes)?,
-            },
-            span: limits.span(),
-        },
-        message_bytes: limits.get("message_bytes", table::size(1024..=64 << 20))?.unwrap_or(256 << 10) as usize,
+        limits: LimitSettings::read(section("limits"))?,
         status_listen: Table::new(section("status"), "[status]", &["listen"])?.get("listen", read_address)?,
         inputs: Vec::new(),
         rules: Vec::new(),

@@ -90,6 +90,11 @@ impl Sensors {
         self.known_as(name).map_or(name, |(key, _)| key)
     }
 
+    /// The keys that have a section of their own.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.by_key.keys().map(String::as_str)
+    }
+
     /// The most devices that make up one sensor.
     pub fn most_devices(&self) -> usize {
         1 + self.aliases.values().map(|&(_, place)| place).max().unwrap_or(0)

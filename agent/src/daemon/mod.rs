@@ -3,6 +3,7 @@
 mod coalescer;
 mod field_watch;
 pub mod log;
+mod memory_cap;
 mod settings;
 mod source;
 mod syncer;
@@ -20,6 +21,7 @@ use sd_notify::NotifyState;
 
 use self::coalescer::Coalescer;
 use self::field_watch::FieldWatch;
+pub use self::memory_cap::service_limit_mib;
 pub use self::settings::state_dir;
 use self::source::Source;
 use self::syncer::Syncer;
@@ -139,6 +141,7 @@ impl Daemon {
     /// Runs until it is told to stop. `load` reads the configuration again.
     pub fn run(mut self, load: impl Fn() -> Result<Arc<Rulebook>, UsageError>) {
         tell_systemd(&[NotifyState::Ready]);
+        self.check_memory_cap();
         while !self.controls.stop.take() {
             if self.controls.reload.take() {
                 self.reload(&load);
@@ -146,6 +149,12 @@ impl Daemon {
             self.turn(Micros::MAX);
         }
         self.stop();
+    }
+
+    fn check_memory_cap(&mut self) {
+        if let Some(notice) = memory_cap::check(self.durable.book().memory.total_bytes()) {
+            self.durable.announce(&notice);
+        }
     }
 
     fn next_due(&mut self) -> Option<Micros> {
@@ -284,6 +293,7 @@ impl Daemon {
                 self.source.reconfigure(&mut self.durable, source);
                 self.upstream.link.redirect(self.durable.now(), upstream);
                 self.field_watch = FieldWatch::new(&self.durable);
+                self.check_memory_cap();
             }
             Err(error) => {
                 eprintln!("{error:#}");

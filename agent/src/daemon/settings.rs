@@ -41,7 +41,7 @@ pub fn endpoints(config: &Config, state_dir: &Path) -> (Endpoint, Endpoint) {
         default_id: format!("{stem}s"),
         keeps_session: true,
         will: None,
-        max_payload_bytes: config.message_bytes,
+        max_payload_bytes: config.limits.message_bytes,
     };
     let will = config.upstream.status_topic.clone().map(|topic| (topic, status::last_will(&config.gateway)));
     (

@@ -181,7 +181,7 @@ fn take_message(durable: &mut DurablePipeline, publish: &Publish) {
     let topic = String::from_utf8_lossy(&publish.topic);
     match publish.oversize {
         Some(bytes) if durable.state.decoder.wants(&topic) => {
-            let problem = Problem::Oversized { bytes, limit: durable.book().config.message_bytes };
+            let problem = Problem::Oversized { bytes, limit: durable.book().config.limits.message_bytes };
             durable.state.pipeline.notices().note_problem(&topic, &problem);
         }
         Some(_) => {}

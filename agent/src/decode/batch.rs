@@ -92,23 +92,20 @@ impl Batch {
         self.values.truncate(extent.values);
     }
 
-    /// Moves all of another batch to the end of this one. Returns false if it cannot hold that much.
-    pub fn append(&mut self, other: &mut Batch) -> bool {
-        let shifted = |place: Place, by: usize| Place::new(place.range().start + by..place.range().end + by);
-        let moved = other.items.iter().map(|item| Item {
-            key: shifted(item.key, self.keys.len()),
-            values: shifted(item.values, self.values.len()),
-            ..*item
-        });
-        self.items.extend(moved);
-        self.keys.push_str(&other.keys);
-        self.values.extend(&other.values);
-        other.clear();
-        u32::try_from(self.keys.len().max(self.values.len())).is_ok()
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.items[..]) + self.keys.len() + self.values.len()
+    }
+
+    pub fn push(&mut self, Decoded { input, key, stamp, retained, unique, values, .. }: Decoded<'_>) {
+        let before = self.extent();
+        self.keys.push_str(key);
+        self.values.extend_from_slice(values.0);
+        let (key, values) = (Place::new(before.keys..self.keys.len()), Place::new(before.values..self.values.len()));
+        self.items.push(Item { input, retained, stamp, unique, key, values, tag: None });
     }
 
     #[inline]
-    pub fn readings(&self) -> impl Iterator<Item = Decoded<'_>> {
+    pub fn readings(&self) -> impl Iterator<Item = Decoded<'_>> + Clone {
         self.items.iter().map(|item| Decoded {
             input: item.input,
             key: &self.keys[item.key.range()],
@@ -123,7 +120,7 @@ impl Batch {
     }
 
     /// The readings of a batch that is one message.
-    pub fn of_message(&self, lossy: bool, digest: u32) -> impl Iterator<Item = Decoded<'_>> {
+    pub fn of_message(&self, lossy: bool, digest: u32) -> impl Iterator<Item = Decoded<'_>> + Clone {
         self.readings().zip(1..).map(move |(reading, next)| {
             let is_followed = self.items.get(next).is_some_and(|next: &Item| next.stamp == reading.stamp);
             Decoded { lossy, digest, is_followed, ..reading }

@@ -184,7 +184,7 @@ impl Decoder {
         arrival: Timestamp,
         batch: &mut Batch,
     ) -> Option<Problem> {
-        let (plan, limit) = (&self.plans[index], self.book.config.message_bytes);
+        let (plan, limit) = (&self.plans[index], self.book.config.limits.message_bytes);
         match message.payload.len() {
             0 => return None,
             bytes if bytes > limit => return Some(Problem::Oversized { bytes, limit }),
@@ -193,6 +193,8 @@ impl Decoder {
         let level = |index: usize| &message.topic[self.captures[index].clone()];
         let mut drafting = Drafting::new(&self.book, plan, &mut self.workspace, batch, message.topic, arrival);
         (drafting.bare_name, drafting.retained) = (plan.field_placeholder.map_or("value", level), message.retained);
+        drafting.most_bytes = self.book.memory.batch_bytes;
+        self.formats.births.room = self.book.memory.birth_bytes;
         let start = |drafting: &mut Drafting<'_>| {
             drafting.restart();
             plan.placeholders

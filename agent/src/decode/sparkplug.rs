@@ -7,10 +7,13 @@ use bytes::{Bytes, BytesMut};
 use edgecep_core::Timestamp;
 use prost::Message as _;
 
+use super::draft::{MAX_RECORDS, too_many_records};
 use super::{Collector, Message, Raw};
 
-/// The most metrics whose names and types are remembered, over all devices.
-const MAX_METRICS: usize = 100_000;
+/// What a device and a name take in memory, beside their text.
+const DEVICE_BYTES: usize = 1024;
+const NAME_BYTES: usize = 96;
+const METRICS_TAG: u32 = 2;
 const MAX_NAME_BYTES: usize = 256;
 
 const INT8: u32 = 1;
@@ -61,10 +64,18 @@ pub struct Birth {
     pub datatypes: BTreeMap<String, u32>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Births {
     by_device: BTreeMap<String, Birth>,
-    metrics: usize,
+    bytes: usize,
+    /// A birth that would take them beyond this is not learnt.
+    pub room: usize,
+}
+
+impl Default for Births {
+    fn default() -> Births {
+        Births { by_device: BTreeMap::new(), bytes: 0, room: 64 << 20 }
+    }
 }
 
 impl Births {
@@ -72,16 +83,14 @@ impl Births {
         self.by_device.values()
     }
 
-    /// Returns false if there is no room for it.
-    pub fn learn(&mut self, birth: Birth) -> bool {
-        let size = |birth: &Birth| 1 + birth.datatypes.len().max(birth.names.len());
-        self.metrics -= self.by_device.remove(&birth.device).map_or(0, |old| size(&old));
-        let fits = self.metrics + size(&birth) <= MAX_METRICS;
-        if fits {
-            self.metrics += size(&birth);
-            self.by_device.insert(birth.device.clone(), birth);
-        }
-        fits
+    fn forget(&mut self, device: &str) {
+        self.bytes -= self.by_device.remove(device).map_or(0, |old| old.bytes());
+    }
+
+    pub fn learn(&mut self, birth: Birth) {
+        self.forget(&birth.device);
+        self.bytes += birth.bytes();
+        self.by_device.insert(birth.device.clone(), birth);
     }
 }
 
@@ -96,9 +105,21 @@ impl Scratch {
     fn decode(&mut self, payload: &[u8]) -> Result<(), String> {
         // With the old metrics gone, nothing shares the buffer, so it is used again.
         self.payload.clear();
+        if payload.len() > 2 * MAX_RECORDS && count_metrics(payload) > MAX_RECORDS {
+            return Err(too_many_records());
+        }
         self.bytes.extend_from_slice(payload);
         self.payload.merge(self.bytes.split().freeze()).map_err(|error| format!("invalid Sparkplug B: {error}"))
     }
+}
+
+/// Decoded, a metric takes up to sixty times its size in a message.
+fn count_metrics(mut payload: &[u8]) -> usize {
+    let tags = std::iter::from_fn(|| {
+        let (tag, wire_type) = prost::encoding::decode_key(&mut payload).ok()?;
+        prost::encoding::skip_field(wire_type, tag, &mut payload, Default::default()).ok().map(|()| tag)
+    });
+    tags.filter(|&tag| tag == METRICS_TAG).count()
 }
 
 fn text(bytes: &Option<Bytes>) -> Option<&str> {
@@ -106,6 +127,11 @@ fn text(bytes: &Option<Bytes>) -> Option<&str> {
 }
 
 impl Birth {
+    fn bytes(&self) -> usize {
+        DEVICE_BYTES
+            + self.names.values().chain(self.datatypes.keys()).map(|name| NAME_BYTES + name.len()).sum::<usize>()
+    }
+
     fn new(device: &str, metrics: &[Metric]) -> Birth {
         let named = metrics.iter().filter_map(|metric| Some((text(&metric.name)?, metric)));
         let named = named.filter(|(name, _)| name.len() <= MAX_NAME_BYTES);
@@ -137,9 +163,12 @@ pub fn read(
     if kind.ends_with("BIRTH") {
         let birth = Birth::new(device, &payload.metrics);
         if births.by_device.get(device) != Some(&birth) {
-            match device.len() <= MAX_NAME_BYTES && births.learn(birth.clone()) {
-                true => learnt.push(birth),
-                false => fault = Some(format!("the aliases of at most {MAX_METRICS} metrics are kept")),
+            births.forget(device);
+            if device.len() <= MAX_NAME_BYTES && births.bytes + birth.bytes() <= births.room {
+                births.learn(birth.clone());
+                learnt.push(birth);
+            } else {
+                fault = Some("there is no room for the aliases of another device: raise `memory`".into());
             }
         }
     }

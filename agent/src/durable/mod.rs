@@ -16,7 +16,7 @@ use edgecep_core::{Micros, SECOND, Timestamp};
 
 use self::format::Record;
 pub use self::router::{RecentAlert, Router, Watcher};
-use self::store::{Session, Store, SyncJob};
+use self::store::{Disk, DiskSpool, SPOOL_MEMORY_BYTES, Session, Store, SyncJob};
 use crate::alert::Notice;
 use crate::compile::Rulebook;
 use crate::decode::{Batch, Decoder, Message};
@@ -29,7 +29,6 @@ const WALL_TOLERANCE: Micros = 20 * MILLISECOND;
 const FRAME_BYTES: usize = 32 << 10;
 /// The bounds of [`DurablePipeline::alive_interval`].
 const ALIVE_INTERVALS: (Micros, Micros) = (2 * SECOND, MINUTE);
-const MAX_LISTED_ALARMS: usize = 200;
 
 /// What the gateway's clocks show.
 #[derive(Clone, Copy, Debug)]
@@ -85,14 +84,19 @@ impl State {
                 self.pipeline.backlog_lost();
             }
             Record::Subscribed(filters) => self.session.subscribed = filters,
-            Record::Birth(birth) => _ = self.decoder.formats.births.learn(birth.into()),
+            Record::Birth(birth) => self.decoder.formats.births.learn(birth.into()),
             Record::Boot(boot) => self.session.boot = boot,
             Record::Rules(_) => {}
         }
     }
 
-    fn reconfigure(&mut self, book: Arc<Rulebook>, output: &mut router::Routing<'_>) -> anyhow::Result<()> {
-        self.pipeline.reconfigure(book.clone(), output)?;
+    fn reconfigure(
+        &mut self,
+        book: Arc<Rulebook>,
+        disk: Arc<dyn Disk>,
+        output: &mut router::Routing<'_>,
+    ) -> anyhow::Result<()> {
+        self.pipeline.reconfigure(book.clone(), &mut DiskSpool::new(disk), output)?;
         self.decoder.formats = std::mem::replace(&mut self.decoder, Decoder::new(&book)).formats;
         self.numbering = present_numbering(&book);
         Ok(())
@@ -163,9 +167,18 @@ impl DurablePipeline {
 
     #[inline]
     fn record(&mut self, record: Record<'_>) {
-        self.store.journal.push(self.now, self.state.numbering, &record);
-        self.last_journalled = self.now;
-        self.state.apply(self.now, record, &mut self.router.of_next_frame(&mut self.store));
+        self.record_all([record].into_iter());
+    }
+
+    /// All are in the journal's frame before any is acted on, so that it can be written at any alert.
+    #[inline]
+    fn record_all<'a>(&mut self, records: impl Iterator<Item = Record<'a>> + Clone) {
+        for record in records.clone() {
+            self.store.journal.push(self.now, self.state.numbering, &record);
+            self.last_journalled = self.now;
+        }
+        let output = &mut self.router.of_next_frame(&mut self.store, self.now);
+        records.for_each(|record| self.state.apply(self.now, record, output));
     }
 
     /// Lets time pass.
@@ -207,14 +220,11 @@ impl DurablePipeline {
         while let Some(birth) = self.state.decoder.formats.learnt.pop() {
             self.record(Record::Birth(birth.into()));
         }
-        for reading in batch.of_message(delivery.is_none(), outcome.digest) {
-            self.record(Record::Reading(reading.into()));
-        }
-        if let Some(identity) = identity.filter(|_| !batch.items.is_empty()) {
-            self.record(Record::Delivery(identity));
-        }
+        let readings =
+            batch.of_message(delivery.is_none(), outcome.digest).map(|reading| Record::Reading(reading.into()));
+        self.record_all(readings.chain(identity.filter(|_| !batch.items.is_empty()).map(Record::Delivery)));
         self.batch = batch;
-        if self.store.journal.pending_bytes() > FRAME_BYTES || self.store.outbox.is_swollen() {
+        if self.store.journal.pending_bytes() > FRAME_BYTES {
             self.store.commit(self.now);
         }
     }
@@ -248,11 +258,23 @@ impl DurablePipeline {
 
     pub fn reload(&mut self, book: Arc<Rulebook>) -> anyhow::Result<()> {
         // The journal must not promise rules for which there turns out to be no memory.
-        drop(Pipeline::new(book.clone())?);
+        self.state.pipeline.check_room_for(&book)?;
+        if let Some(fault) = &self.store.fault {
+            let mut bytes = 0;
+            self.state.pipeline.save_engine(|piece| bytes += piece.len());
+            anyhow::ensure!(
+                bytes <= SPOOL_MEMORY_BYTES,
+                "a reload needs the state directory, which cannot be written: {fault}"
+            );
+        }
         self.advance();
         self.store.commit(self.now);
         self.store.journal.push(self.now, self.state.numbering, &Record::Rules((&book.config.sources).into()));
-        self.state.reconfigure(book, &mut self.router.of_next_frame(&mut self.store))?;
+        self.state.reconfigure(
+            book,
+            self.store.disk.clone(),
+            &mut self.router.of_next_frame(&mut self.store, self.now),
+        )?;
         self.adopt_settings();
         self.store.commit(self.now);
         Ok(())
@@ -276,19 +298,13 @@ impl DurablePipeline {
     }
 
     pub fn announce(&mut self, notice: &Notice) {
-        self.state.pipeline.announce(self.now, notice, &mut self.router.of_next_frame(&mut self.store));
+        self.state.pipeline.announce(self.now, notice, &mut self.router.of_next_frame(&mut self.store, self.now));
     }
 
     /// A notice with the alarms that are raised, for an upstream that may have missed some.
     fn announce_with_alarms(&mut self, notice: Notice) {
-        let alarms: Vec<_> = self
-            .state
-            .pipeline
-            .alarms()
-            .map(|(rule, key)| serde_json::json!({ "rule": rule.name.value, "key": key }))
-            .collect();
-        let notice =
-            notice.with("alarms_raised", alarms.len()).with("alarms", &alarms[..alarms.len().min(MAX_LISTED_ALARMS)]);
+        let alarms = || self.state.pipeline.alarms().map(|(rule, key)| (rule.name.as_str(), key));
+        let notice = notice.with("alarms_raised", alarms().count()).with_alarms(alarms());
         self.announce(&notice.severity("critical"));
     }
 
@@ -302,7 +318,7 @@ impl DurablePipeline {
     /// Sends the notices that are due, and writes all that has happened. Only after this may the
     /// source be acknowledged.
     pub fn commit(&mut self) {
-        self.state.pipeline.send_notices(self.now, &mut self.router.of_next_frame(&mut self.store));
+        self.state.pipeline.send_notices(self.now, &mut self.router.of_next_frame(&mut self.store, self.now));
         self.store.commit(self.now);
         let mut notices = Vec::new();
         if std::mem::replace(&mut self.disk_fault_is_told, self.store.fault.is_some()) != self.store.fault.is_some() {
@@ -331,8 +347,8 @@ impl DurablePipeline {
     /// Work for the thread that waits for the card. Call it just after [`DurablePipeline::commit`].
     pub fn sync_job(&mut self) -> Option<SyncJob> {
         let State { pipeline, session, decoder, .. } = &self.state;
-        self.store.sync_job(self.now, |next_frame| {
-            store::encode_checkpoint(next_frame, pipeline, session, decoder.formats.births.iter())
+        self.store.sync_job(self.now, |disk, next_frame| {
+            store::write_checkpoint(disk, next_frame, pipeline, session, decoder.formats.births.iter())
         })
     }
 
@@ -342,7 +358,7 @@ impl DurablePipeline {
 
     /// Before a clean stop. A commit and a sync job must follow.
     pub fn wind_up(&mut self) {
-        self.state.pipeline.flush_notices(self.now, &mut self.router.of_next_frame(&mut self.store));
+        self.state.pipeline.flush_notices(self.now, &mut self.router.of_next_frame(&mut self.store, self.now));
         self.store.wind_up();
     }
 }

@@ -16,6 +16,7 @@ use crate::decode::Batch;
 
 struct Recovery<'a> {
     book: &'a Arc<Rulebook>,
+    disk: Arc<dyn Disk>,
     state: State,
     router: Router,
     outbox: Outbox,
@@ -40,10 +41,10 @@ fn stored_rules(sources: &Sources, present: &Arc<Rulebook>) -> Arc<Rulebook> {
 
 impl Recovery<'_> {
     fn apply(&mut self, header: Header, record: Record<'_>) {
-        let output = &mut self.router.of_frame(header.number, &mut self.outbox);
+        let output = &mut self.router.of_replayed_frame(header.number, &mut self.outbox);
         let Record::Rules(sources) = record else { return self.state.apply(header.now, record, output) };
         self.old_numbering = None;
-        if self.state.reconfigure(stored_rules(&sources.into(), self.book), output).is_err() {
+        if self.state.reconfigure(stored_rules(&sources.into(), self.book), self.disk.clone(), output).is_err() {
             self.lose_frames();
         }
     }
@@ -106,16 +107,18 @@ impl DurablePipeline {
 
         let stored_book =
             checkpoint.sources.as_ref().map_or_else(|| book.clone(), |sources| stored_rules(sources, &book));
-        let (mut state, engine) = (State::new(&stored_book)?, checkpoint.take_engine(&stored_book));
-        let is_whole = state.pipeline.restore(checkpoint.memory, &engine, &mut router.of_frame(0, &mut outbox));
+        let (mut state, memory) = (State::new(&stored_book)?, std::mem::take(&mut checkpoint.memory));
+        let output = &mut router.of_replayed_frame(0, &mut outbox);
+        let is_whole = state.pipeline.restore(memory, |take| checkpoint.read_engine(&stored_book, take), output);
         state.session = checkpoint.session;
-        checkpoint.births.into_iter().for_each(|birth| _ = state.decoder.formats.births.learn(birth));
-        drop(engine);
+        checkpoint.births.into_iter().for_each(|birth| state.decoder.formats.births.learn(birth));
+        drop(stored_book);
 
         let (now, found_state) = (state.pipeline.now(), checkpoint.next_frame.is_some());
         let damaged = if checkpoint.is_damaged || !is_whole { vec!["checkpoint"] } else { Vec::new() };
         let mut recovery = Recovery {
             book: &book,
+            disk: disk.clone(),
             state,
             router,
             outbox,

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use edgecep_core::Micros;
 use serde::{Deserialize, Serialize};
 
 use super::format::JournalPosition;
@@ -13,6 +14,7 @@ use crate::units::Rfc3339;
 
 /// A siren needs the newest alerts, not a long history.
 const MAX_LOCAL: usize = 256;
+const MAX_LOCAL_BYTES: usize = 256 << 10;
 const MAX_RECENT: usize = 50;
 
 /// An alert, as the status page lists it.
@@ -42,7 +44,30 @@ pub struct Router {
 
 pub struct Routing<'a> {
     router: &'a mut Router,
-    outbox: &'a mut Outbox,
+    destination: Destination<'a>,
+}
+
+/// Alerts are written as they are made, since one message can make more of them than there is memory for.
+enum Destination<'a> {
+    /// With the present time. The journal's frame has all that is causing them, and is written first.
+    Live(&'a mut Store, Micros),
+    Replay(&'a mut Outbox),
+}
+
+impl Destination<'_> {
+    fn push(&mut self, position: Option<JournalPosition>, topic: String, payload: String) {
+        let outbox = match self {
+            Destination::Live(store, _) => &mut store.outbox,
+            Destination::Replay(outbox) => outbox,
+        };
+        outbox.push(position, topic, payload);
+        match (outbox.is_swollen(), self) {
+            (true, Destination::Live(store, now)) => store.commit(*now),
+            // The first commit after the replay reports a failure.
+            (true, Destination::Replay(outbox)) => _ = outbox.commit(),
+            (false, _) => {}
+        }
+    }
 }
 
 impl Router {
@@ -58,17 +83,21 @@ impl Router {
     }
 
     #[inline]
-    pub(super) fn of_next_frame<'a>(&'a mut self, store: &'a mut Store) -> Routing<'a> {
-        self.of_frame(store.journal.next_number, &mut store.outbox)
+    pub(super) fn of_next_frame<'a>(&'a mut self, store: &'a mut Store, now: Micros) -> Routing<'a> {
+        self.of_frame(store.journal.next_number, Destination::Live(store, now))
+    }
+
+    pub(super) fn of_replayed_frame<'a>(&'a mut self, frame: u64, outbox: &'a mut Outbox) -> Routing<'a> {
+        self.of_frame(frame, Destination::Replay(outbox))
     }
 
     /// The output for what a journal frame brings about.
     #[inline]
-    pub(super) fn of_frame<'a>(&'a mut self, frame: u64, outbox: &'a mut Outbox) -> Routing<'a> {
+    fn of_frame<'a>(&'a mut self, frame: u64, destination: Destination<'a>) -> Routing<'a> {
         if self.position.0 != frame {
             self.position = (frame, 0);
         }
-        Routing { router: self, outbox }
+        Routing { router: self, destination }
     }
 }
 
@@ -81,9 +110,10 @@ impl Output for Routing<'_> {
             return;
         }
         let template = if alert.is_shadow { &config.upstream.shadow_topic } else { &config.upstream.topic };
-        self.outbox.push(position, alert.topic(template), String::from_utf8_lossy(alert.json).into_owned());
+        self.destination.push(position, alert.topic(template), String::from_utf8_lossy(alert.json).into_owned());
         if let Some(template) = config.source.alert_topic.as_ref().filter(|_| !alert.is_shadow) {
-            router.local.drain(..(router.local.len() + 1).saturating_sub(MAX_LOCAL));
+            let most = MAX_LOCAL.min(MAX_LOCAL_BYTES / alert.json.len() + 1);
+            router.local.drain(..(router.local.len() + 1).saturating_sub(most));
             router.local.push_back((alert.topic(template), alert.json.to_vec()));
         }
         if config.status_listen.is_some() {

@@ -10,6 +10,7 @@ mod unheard;
 use std::sync::Arc;
 
 use anyhow::Context;
+use edgecep_core::program::{Limits, Program};
 use edgecep_core::{Engine, Loss, Micros, Reading, Timestamp, Trace};
 use embassy_time::Instant;
 use memmap2::MmapMut;
@@ -18,11 +19,13 @@ use self_cell::MutBorrow;
 pub use self::alert_sink::RuleCounts;
 use self::alert_sink::{AlertSink, State};
 pub use self::recent::Recent;
+pub use self::saved::{Spool, TakePiece};
 pub use self::shelves::{Shelf, Shelves};
 use crate::alert::{Notice, Notices, Published};
 use crate::compile::Rulebook;
 use crate::config::rule::{Audience, Rule};
 use crate::decode::Decoded;
+use crate::units::Size;
 
 /// How many values of inputs' `unique` fields are remembered.
 const UNIQUE_VALUES: usize = 16_384;
@@ -52,13 +55,30 @@ self_cell::self_cell!(
     }
 );
 
+/// Fresh pages cost nothing until they are used, and go back to the system on a reload.
+fn reserve(bytes: u64) -> anyhow::Result<MmapMut> {
+    let memory = usize::try_from(bytes).ok().and_then(|bytes| MmapMut::map_anon(bytes).ok());
+    memory.with_context(|| format!("the system has no {} for these rules: lower `memory` under [limits]", Size(bytes)))
+}
+
 impl Matcher {
     fn build(book: Arc<Rulebook>) -> anyhow::Result<Matcher> {
-        // Fresh pages cost nothing until they are used, and go back to the system on a reload.
-        let memory = MmapMut::map_anon(book.footprint.bytes() as usize)
-            .context("there is not enough memory for these rules and limits")?;
+        Matcher::with_program(reserve(book.memory.engine_bytes)?, book, Rulebook::program)
+    }
+
+    /// One with no rules, which stands in while one engine's memory is given back and the next one's taken.
+    fn idle(book: Arc<Rulebook>) -> anyhow::Result<Matcher> {
+        let limits = Limits { keys: 1, held: 0, ..Limits::DEFAULT };
+        Matcher::with_program(reserve(4096)?, book, |_| Program { limits, ..Program::EMPTY })
+    }
+
+    fn with_program(
+        memory: MmapMut,
+        book: Arc<Rulebook>,
+        program: impl Fn(&Rulebook) -> Program<'_>,
+    ) -> anyhow::Result<Matcher> {
         Matcher::try_new((book, MutBorrow::new(memory)), |(book, memory)| {
-            Engine::in_zeroed(book.program(), bytemuck::cast_slice_mut(memory.borrow_mut()))
+            Engine::in_zeroed(program(book), bytemuck::cast_slice_mut(memory.borrow_mut()))
                 .map_err(|error| anyhow::anyhow!("{error:?}"))
         })
     }

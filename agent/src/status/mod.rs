@@ -17,8 +17,8 @@ use crate::pipeline::RuleCounts;
 use crate::units::{Plain, Rfc3339};
 
 /// Longer lists are cut, so that a report stays small and quick to make.
-const MAX_LISTED: usize = 1000;
-const MAX_VALUES: usize = 32;
+pub const MAX_LISTED: usize = 1000;
+pub const MAX_VALUES: usize = 32;
 const MAX_IN_HEARTBEAT: usize = 200;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -81,8 +81,8 @@ impl Engine<'_> {
 
     /// How many keys are in use.
     pub fn key_usage(&self) -> Usage {
-        let (peak, vacant) = (self.rules.keys.len as u32, self.rules.keys.vacancies as u32);
-        Usage { used: peak - vacant, peak, capacity: self.rules.program.limits.keys }
+        let keys = &self.rules.keys;
+        Usage { used: keys.used() as u32, peak: keys.len as u32, capacity: self.rules.program.limits.keys }
     }
 
     /// How many readings are waiting out their lateness.

@@ -1,5 +1,6 @@
 //! The front door: readings and time go in, events come out.
 
+mod displacement;
 mod inspect;
 mod routing;
 mod sensors;

@@ -1,9 +1,10 @@
-//! How sensors come and go: admitted, named by the rules, displaced and forgotten.
+//! How sensors come and go: admitted, named by the rules, and forgotten.
 
 use bytemuck::Zeroable;
 
 use super::Engine;
-use crate::program::{CountFor, Limits, RuleKind};
+use super::displacement::Admission;
+use crate::program::{CountFor, RuleKind};
 use crate::rules::silence;
 use crate::state::{Flag, Key, tournament};
 use crate::time::{NEVER, Timeline};
@@ -11,22 +12,24 @@ use crate::{Cause, InputId, Loss, LossKind, Micros, Sink};
 
 impl Engine<'_> {
     pub(super) fn admit(&mut self, name: &str, sink: &mut dyn Sink) -> Option<usize> {
-        let (keys, listened) = (&mut self.rules.keys, self.rules.clock.listened());
-        let place = match name.len() > keys.name_bytes {
+        let admission = match name.len() > self.rules.keys.name_bytes {
             true => Err(LossKind::KeyTooLong),
-            false if keys.is_full() || keys.vacancies > 0 => keys.weakest(listened).ok_or(LossKind::KeyRefused),
-            false => Ok(keys.len),
+            false => self.make_way_for(name, sink).ok_or(LossKind::KeyRefused),
         };
-        let key = place.map_err(|kind| sink.loss(Loss { key: name, kind })).ok()?;
-        if key < self.rules.keys.len && !self.rules.keys[key].is_vacant() {
-            self.displace(key, sink);
-        }
-        let record = self.rules.keys.newcomer(listened);
+        let Admission { key, is_steady, is_back } =
+            admission.map_err(|kind| sink.loss(Loss { key: name, kind })).ok()?;
+        let record = self.rules.keys.newcomer(self.rules.clock.listened(), is_steady);
         self.put_key(key, name, record, sink);
+        for rule in (0..self.rules.program.rules.len()).filter(|_| is_back) {
+            self.rules.open(rule, key);
+            self.rules.store.slot_mut(rule, key).degrade_until(self.rules.clock.now);
+        }
         Some(key)
     }
 
-    pub(crate) fn put_key(&mut self, key: usize, name: &str, record: Key, sink: &mut dyn Sink) {
+    pub(crate) fn put_key(&mut self, key: usize, name: &str, mut record: Key, sink: &mut dyn Sink) {
+        // What the configuration names is never taken for a stray.
+        record.one_off *= u64::from(record.is_vacant() || !self.rules.program.names_key(name));
         self.rules.keys.put(key, name, record);
         self.rules.prepare_key_values(key, sink);
     }
@@ -58,13 +61,8 @@ impl Engine<'_> {
         }
     }
 
-    fn displace(&mut self, key: usize, sink: &mut dyn Sink) {
-        self.close_key(key, Cause::Displaced, sink);
-        sink.loss(Loss { key: self.rules.keys.name(key), kind: LossKind::KeyDisplaced });
-    }
-
-    /// Clears a key's alarms, and leaves its record vacant.
-    fn close_key(&mut self, key: usize, cause: Cause, sink: &mut dyn Sink) {
+    /// Ends a key's alarms, and leaves its record vacant.
+    pub(super) fn close_key(&mut self, key: usize, cause: Cause, sink: &mut dyn Sink) {
         self.release_key(key, sink);
         self.rules.keys.vacate(key);
         tournament::set_deadline(self.forgetting, key, NEVER);
@@ -77,17 +75,6 @@ impl Engine<'_> {
             self.rules.timelines[self.rules.timeline_index(stage, key)] = Timeline::zeroed();
         }
         self.rules.settle(sink);
-    }
-
-    /// Gives up the keys for which an engine with these limits would have no room, and clears their alarms.
-    pub fn shrink_to(&mut self, limits: &Limits, sink: &mut dyn Sink) {
-        for key in 0..self.rules.keys.len {
-            let fits =
-                key < limits.keys as usize && self.rules.keys.name_as_bytes(key).len() <= limits.key_bytes.into();
-            if !fits && !self.rules.keys[key].is_vacant() {
-                self.displace(key, sink);
-            }
-        }
     }
 
     /// Admits the keys that rules expect or keep a count for, as steady ones. All but those of `when` rules stay for good.

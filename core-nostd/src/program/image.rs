@@ -96,6 +96,7 @@ impl<const RULES: usize, const ITEMS: usize, const EXPRS: usize> Image<RULES, IT
         }
         let program = Program {
             limits: take(body)?,
+            named_keys: take(body)?,
             text: take(body)?,
             inputs: fill(&mut self.inputs, body)?,
             stages: fill(&mut self.stages, body)?,

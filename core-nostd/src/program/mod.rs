@@ -47,6 +47,8 @@ pub const MAX_DURATION: Micros = 3653 * 86_400 * crate::SECOND;
 pub struct Program<'a> {
     /// The sizes from which all memory follows.
     pub limits: Limits,
+    /// The keys that are never displaced, as a sorted part of `names`.
+    pub named_keys: Span,
     /// All text, end to end.
     pub text: &'a str,
     /// Where readings come from.
@@ -87,6 +89,7 @@ impl<'a> Program<'a> {
     /// No rules, and the default limits.
     pub const EMPTY: Self = Program {
         limits: Limits::DEFAULT,
+        named_keys: Span::EMPTY,
         text: "",
         inputs: &[],
         stages: &[Stage::Arrival],
@@ -109,6 +112,11 @@ impl<'a> Program<'a> {
     /// The text that a span refers to.
     pub fn str(&self, span: Span) -> &'a str {
         self.text.get(span.range()).unwrap_or_default()
+    }
+
+    /// Whether a key is one of [`Program::named_keys`].
+    pub fn names_key(&self, key: &str) -> bool {
+        self.named_keys.of(self.names).binary_search_by_key(&key, |&name| self.str(name)).is_ok()
     }
 
     /// Finds a field by name.
@@ -150,7 +158,7 @@ pub struct Limits {
     pub keys: u32,
     /// Partial matches per rule.
     pub runs: u32,
-    /// Window samples per rule, beyond the two that every window of every key may keep.
+    /// Window samples per rule, beyond the three that every window of every key may keep.
     pub points: u32,
     /// Readings waiting out their input's lateness.
     pub held: u32,
@@ -161,7 +169,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Sizes for a gateway.
+    /// The least that a gateway has, unless it is told otherwise.
     pub const DEFAULT: Limits =
         Limits { keys: 1024, runs: 1024, points: 16_384, held: 4096, key_bytes: 128, text_bytes: 64 };
 }

@@ -15,6 +15,8 @@ pub type StepId = u8;
 pub const MAX_STEPS: usize = 64;
 /// The most things that may come next after one step.
 pub const MAX_TRANSITIONS: usize = 64;
+/// The most greedy steps in a pattern that have an `until`.
+pub const MAX_GREEDY_UNTILS: u8 = 32;
 /// Levels of nesting: a step inside three groups.
 pub const MAX_LEVELS: usize = 4;
 
@@ -31,6 +33,8 @@ pub struct Pattern {
     pub has_limits: bool,
     /// How many readings to make room for, per run.
     pub events_per_run: u16,
+    /// The readings in its longest match, or if there is no longest, its shortest. One run always has room for them.
+    pub match_length: u32,
     /// What a match discards.
     pub after_match: AfterMatch,
     /// Matches are alerts.
@@ -111,6 +115,10 @@ pub enum Effect {
     EndsIfFirst,
     /// It is not taken.
     Blocks,
+    /// It ends the branch, unless the greedy step of this number has let go.
+    EndsIfHeld(u8),
+    /// The greedy step of this number lets go of the run.
+    LetsGo(u8),
 }
 
 /// Which runs a match discards: those that began before the reading named.

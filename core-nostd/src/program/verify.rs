@@ -153,7 +153,13 @@ impl RuleCheck<'_> {
                     && (usize::from(transition.repeats)..=MAX_LEVELS).contains(&transition.kept_levels.into())
                     && are_durations(&[transition.limit])
                     && (transition.limit == 0 || pattern.has_limits)
-                    && all(transition.guards, self.program.guards, |guard| self.condition(guard.condition))
+                    && all(transition.guards, self.program.guards, |guard| {
+                        self.condition(guard.condition)
+                            && !matches!(
+                                guard.effect,
+                                Effect::EndsIfHeld(MAX_GREEDY_UNTILS..) | Effect::LetsGo(MAX_GREEDY_UNTILS..)
+                            )
+                    })
             })
     }
 

@@ -6,7 +6,7 @@ use super::evidence::Basis;
 use crate::program::{Rule, RuleKind};
 use crate::state::{Flag, Slot};
 use crate::time::{NEVER, Time};
-use crate::{Cause, Kind, Micros};
+use crate::{Cause, Kind, LossKind, Micros};
 
 /// A jump of time past more reminders than this sends one for all of them.
 const MAX_OVERDUE_REMINDERS: i64 = 10_000;
@@ -24,7 +24,13 @@ pub(super) fn end(cx: &mut Context<'_, '_>, began: Micros) {
     cx.slot().is_active = Flag::OFF;
     if cx.slot().is_announced.is_on() {
         cx.set_raised(false);
-        cx.emit(Kind::Cleared, Basis::LATEST, began);
+        if cx.cause == Cause::Displaced {
+            // It may well still be true.
+            cx.rules.changes.cause.is_degraded |= cx.rule.counters.len > 0;
+            cx.report(LossKind::AlarmUnwatched);
+        } else {
+            cx.emit(Kind::Cleared, Basis::LATEST, began);
+        }
     }
 }
 

@@ -19,6 +19,10 @@ pub(crate) struct Context<'a, 'm> {
     pub sink: &'a mut dyn Sink,
     pub moment: Moment,
     pub cause: Cause,
+    /// While a key's runs are walked, the next to be looked at. New runs go before it.
+    pub next_run: ItemId,
+    /// The key's runs have been ranked for want of room.
+    pub has_ranked: bool,
 }
 
 /// What became of a reading in one rule.
@@ -42,7 +46,7 @@ impl<'a, 'm> Context<'a, 'm> {
             rules.read_calendars(rule_index, moment.hour);
         }
         let (rule, slot_index) = (&rules.program.rules[rule_index], rules.store.slot_index(rule_index, key));
-        Context { rules, rule, rule_index, key, slot_index, sink, moment, cause }
+        Context { rules, rule, rule_index, key, slot_index, sink, moment, cause, next_run: NONE, has_ranked: false }
     }
 
     #[inline]
@@ -65,7 +69,16 @@ impl<'a, 'm> Context<'a, 'm> {
     pub fn of_key(&mut self, key: usize) -> Context<'_, 'm> {
         let moment = if key == self.key { self.moment } else { self.rules.present(self.rule.stage.into(), key) };
         let slot_index = self.rules.store.slot_index(self.rule_index, key);
-        Context { rules: self.rules, sink: self.sink, key, slot_index, moment, ..*self }
+        Context {
+            rules: self.rules,
+            sink: self.sink,
+            key,
+            slot_index,
+            moment,
+            next_run: NONE,
+            has_ranked: false,
+            ..*self
+        }
     }
 
     /// Whether the rule watches the key.
@@ -235,8 +248,7 @@ impl<'a, 'm> Context<'a, 'm> {
             || is_hour_unknown
             || moment.is_degraded
             || slot.is_stale.is_on()
-            || began.min(moment.time.site - reach) <= slot.degraded_until
-            || cause == Cause::Displaced;
+            || began.min(moment.time.site - reach) <= slot.degraded_until;
         let mut stands_for = 1;
         if kind != Kind::Cleared {
             stands_for = core::mem::take(&mut slot.unsent).max(1);

@@ -126,6 +126,10 @@ impl Rules<'_> {
         first
     }
 
+    pub fn has_timer(&self, rule: usize, key: usize) -> bool {
+        self.first_timer(rule, key, |due| due.site).is_some()
+    }
+
     /// Where on the sensor's timeline the timer is that the site's clock fires next, if stamps have a say in it.
     pub fn next_timer_on_timeline(&self, rule: usize, key: usize) -> Option<Micros> {
         let (timer, due) = self.first_timer(rule, key, |due| due.delayed)?;

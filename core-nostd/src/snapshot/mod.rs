@@ -10,3 +10,4 @@ mod restore_slot;
 mod write;
 
 pub use self::record::*;
+pub use self::restore::Restoring;

@@ -67,6 +67,8 @@ pub enum Record<'a> {
     Event(Event),
     /// A run on the path, cut to its length.
     Run(Run),
+    /// The hash and visits of a key that was displaced.
+    Ghost(u32),
 }
 
 impl Record<'_> {
@@ -95,6 +97,7 @@ pub struct Clock {
     pub deaf_for: Bounded,
     pub keys_admitted: u64,
     pub key_probe: u32,
+    pub keys_contested: u32,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -116,6 +119,7 @@ pub struct Latest<'a> {
 pub struct Key<'a> {
     pub name: &'a str,
     pub last_heard: Bounded,
+    pub longest_pause: Bounded,
     pub one_off: u64,
     pub gain: Bounded,
     pub stretch: Bounded,
@@ -255,6 +259,8 @@ pub struct Point {
     pub value: f64,
     pub wall: Bounded,
     pub until: Bounded,
+    /// If it stands for several samples: how many, `first_until` and `change`.
+    pub thinned: Option<(u32, Bounded, f32)>,
     pub moments: Option<Moments>,
     pub begins_back: bool,
 }
@@ -278,4 +284,5 @@ pub struct Run {
     pub waiting: u64,
     pub finished: u64,
     pub counts: [u16; MAX_LEVELS],
+    pub let_go: u32,
 }

@@ -2,6 +2,7 @@
 
 use bytemuck::Zeroable;
 
+use super::restore_slot::SlotProgress;
 use super::{self as stored, Bounded, Record};
 use crate::program::{Origin, Program, Stage};
 use crate::state::{Key, Stamp};
@@ -14,76 +15,113 @@ pub(super) fn delay(program: &Program<'_>, stored: Bounded) -> Micros {
     latenesses.filter(|&lateness| lateness <= stored.0).max().unwrap_or(0)
 }
 
+/// How far an engine has come in taking up a snapshot.
+pub struct Restoring<'f> {
+    fields: &'f mut [Option<FieldId>],
+    field_count: usize,
+    has_keys: bool,
+    key: Option<usize>,
+    slot: Option<SlotProgress>,
+    last_rule: usize,
+}
+
+impl<'f> Restoring<'f> {
+    /// `fields` is scratch space with one entry for each field of the engine that wrote the snapshot.
+    pub fn new(fields: &'f mut [Option<FieldId>]) -> Self {
+        Restoring { fields, field_count: 0, has_keys: false, key: None, slot: None, last_rule: 0 }
+    }
+
+    /// Rules usually keep their order, so each search starts where the last one ended.
+    fn find_rule(&mut self, program: &Program<'_>, fingerprint: u64) -> Option<usize> {
+        let mut candidates = (self.last_rule..program.rules.len()).chain(0..self.last_rule);
+        self.last_rule = candidates.find(|&rule| program.rules[rule].fingerprint == fingerprint)?;
+        Some(self.last_rule)
+    }
+}
+
 impl Engine<'_> {
-    /// Takes up a snapshot, in an engine that has handled nothing yet.
+    /// Takes up the next records of a snapshot, in an engine that has handled nothing yet. After the last comes
+    /// [`Engine::end_restore`].
     ///
-    /// State for which there is no rule is passed over, and what no longer fits is reported as a
-    /// loss. `fields` is scratch space with one entry for each field of the engine that wrote it.
-    /// If that engine had its rules in other stages, it must first [`release_held`](Engine::release_held).
+    /// State for which there is no rule is passed over, and what no longer fits is reported as a loss. If the
+    /// engine that wrote it had its rules in other stages, it must first [`release_held`](Engine::release_held).
     pub fn restore<'a>(
         &mut self,
+        at: &mut Restoring<'_>,
         records: impl Iterator<Item = Record<'a>>,
-        fields: &mut [Option<FieldId>],
         sink: &mut dyn Sink,
     ) {
+        let mut records = records.peekable();
+        loop {
+            if let Some(slot) = &mut at.slot {
+                let is_of_slot =
+                    |record: &Record<'_>| !matches!(record, Record::Key(_) | Record::Slot(_) | Record::Held(_));
+                let parts = core::iter::from_fn(|| records.next_if(is_of_slot));
+                self.rules.visit_now(slot.place, Cause::Deadline, sink, |cx| cx.restore_parts(slot, parts));
+            }
+            let Some(record) = records.next() else { return };
+            self.end_slot(at, sink);
+            self.restore_record(at, record, sink);
+        }
+    }
+
+    /// Some records of the snapshot are lost here. Those up to the next key will be passed over.
+    pub fn restore_gap(&mut self, at: &mut Restoring<'_>, sink: &mut dyn Sink) {
+        self.end_slot(at, sink);
+        (at.key, at.has_keys) = (None, true);
+    }
+
+    /// The snapshot has no more records.
+    pub fn end_restore(&mut self, mut at: Restoring<'_>, sink: &mut dyn Sink) {
+        self.end_slot(&mut at, sink);
+        self.rules.recount();
+        self.admit_named_keys(sink);
+    }
+
+    fn end_slot(&mut self, at: &mut Restoring<'_>, sink: &mut dyn Sink) {
+        if let Some(slot) = at.slot.take() {
+            self.rules.visit_now(slot.place, Cause::Deadline, sink, |cx| cx.end_restore(slot));
+        }
+    }
+
+    fn restore_record(&mut self, at: &mut Restoring<'_>, record: Record<'_>, sink: &mut dyn Sink) {
         let program = self.rules.program;
         let find_input =
             |name| program.inputs.iter().position(|input| program.str(input.name) == name).map(|at| at as InputId);
-        let mut records = records.peekable();
-        let (mut key, mut has_keys, mut field_count, mut last_rule) = (None, false, 0, 0);
-        // Rules usually keep their order, so each search starts where the last one ended.
-        let mut find_rule = |fingerprint| {
-            let mut candidates = (last_rule..program.rules.len()).chain(0..last_rule);
-            last_rule = candidates.find(|&rule| program.rules[rule].fingerprint == fingerprint)?;
-            Some(last_rule)
-        };
-        while let Some(record) = records.next() {
-            match (record, key) {
-                (Record::Clock(clock), _) => self.restore_clock(&clock),
-                (Record::StageDelay(stage, stored), _)
-                    if program.stages.get(usize::from(stage)) == Some(&Stage::Site) =>
-                {
-                    let state = &mut self.rules.stages[usize::from(stage)];
-                    state.delay = state.delay.max(delay(&program, stored));
-                }
-                (Record::Field(name), _) => {
-                    if let Some(field) = fields.get_mut(field_count) {
-                        (*field, field_count) = (program.field_id(name), field_count + 1);
-                    }
-                }
-                (Record::Key(record), _) => (key, has_keys) = (self.restore_key(&record, sink), true),
-                (Record::Latest(latest), _) if key.is_some() || !has_keys => self.restore_latest(key, &latest, sink),
-                (Record::Source(source), Some(key)) => {
-                    if let Some(input) = find_input(source.input) {
-                        self.restore_source(key, input, &source);
-                    }
-                }
-                (Record::Timeline(first, timeline), Some(key)) => self.restore_timelines(key, first.into(), &timeline),
-                (Record::Held(held), Some(key)) if usize::from(held.stage) < program.stages.len() => {
-                    let Some(input) = find_input(held.input) else { continue };
-                    let known = &fields[..field_count];
-                    let values =
-                        held.values.filter_map(|(field, value)| Some(((*known.get(usize::from(field))?)?, value)));
-                    self.hold(held.stage.into(), key, &placed(&held, input), values, sink);
-                }
-                (Record::Slot(slot), Some(key)) => {
-                    let is_of_slot =
-                        |record: &Record<'_>| !matches!(record, Record::Key(_) | Record::Slot(_) | Record::Held(_));
-                    let parts = core::iter::from_fn(|| records.next_if(is_of_slot));
-                    match find_rule(slot.fingerprint)
-                        .filter(|&rule| !self.rules.store.slot(rule, key).is_opened.is_on())
-                    {
-                        Some(rule) => {
-                            self.rules.visit_now((rule, key), Cause::Deadline, sink, |cx| cx.restore(&slot, parts))
-                        }
-                        None => parts.for_each(drop),
-                    }
-                }
-                _ => {}
+        match (record, at.key) {
+            (Record::Clock(clock), _) => self.restore_clock(&clock),
+            (Record::StageDelay(stage, stored), _) if program.stages.get(usize::from(stage)) == Some(&Stage::Site) => {
+                let state = &mut self.rules.stages[usize::from(stage)];
+                state.delay = state.delay.max(delay(&program, stored));
             }
+            (Record::Field(name), _) => {
+                if let Some(field) = at.fields.get_mut(at.field_count) {
+                    (*field, at.field_count) = (program.field_id(name), at.field_count + 1);
+                }
+            }
+            (Record::Ghost(ghost), _) => self.rules.keys.ghosts.put(ghost),
+            (Record::Key(record), _) => (at.key, at.has_keys) = (self.restore_key(&record, sink), true),
+            (Record::Latest(latest), key) if key.is_some() || !at.has_keys => self.restore_latest(key, &latest, sink),
+            (Record::Source(source), Some(key)) => {
+                if let Some(input) = find_input(source.input) {
+                    self.restore_source(key, input, &source);
+                }
+            }
+            (Record::Timeline(first, timeline), Some(key)) => self.restore_timelines(key, first.into(), &timeline),
+            (Record::Held(held), Some(key)) if usize::from(held.stage) < program.stages.len() => {
+                let (Some(input), known) = (find_input(held.input), &at.fields[..at.field_count]) else { return };
+                let values = held.values.filter_map(|(field, value)| Some(((*known.get(usize::from(field))?)?, value)));
+                self.hold(held.stage.into(), key, &placed(&held, input), values, sink);
+            }
+            (Record::Slot(slot), Some(key)) => {
+                let rule = at.find_rule(&program, slot.fingerprint);
+                if let Some(rule) = rule.filter(|&rule| !self.rules.store.slot(rule, key).is_opened.is_on()) {
+                    self.rules
+                        .visit_now((rule, key), Cause::Deadline, sink, |cx| at.slot = Some(cx.restore_slot(&slot)));
+                }
+            }
+            _ => {}
         }
-        self.admit_named_keys(sink);
-        self.rules.recount();
     }
 
     fn restore_clock(&mut self, clock: &stored::Clock) {
@@ -107,20 +145,23 @@ impl Engine<'_> {
             deaf_for: clock.deaf_for.0,
         };
         (self.rules.keys.admitted, self.rules.keys.probe) = (clock.keys_admitted, clock.key_probe);
+        self.rules.keys.ghosts.contested = clock.keys_contested;
     }
 
     /// Returns its index, unless there is no room for it or it is vacant.
     fn restore_key(&mut self, stored: &stored::Key<'_>, sink: &mut dyn Sink) -> Option<usize> {
         let (mut record, keys) = (Key::zeroed(), &self.rules.keys);
-        (record.last_heard, record.one_off) = (stored.last_heard.0, stored.one_off);
+        (record.last_heard, record.longest_pause, record.one_off) =
+            (stored.last_heard.0, stored.longest_pause.0, stored.one_off);
         record.clock = SensorClock { gain: stored.gain.0, stretch: stored.stretch.0, shift: stored.shift.0 };
-        let (key, fits) = (keys.len, !keys.is_full() && stored.name.len() <= keys.name_bytes);
-        if fits {
-            self.put_key(key, stored.name, record, sink);
-        } else if !record.is_vacant() {
-            sink.loss(Loss { key: stored.name, kind: LossKind::KeyDisplaced });
+        // Vacant records keep their places while there is room, so that the keys' order stays.
+        let key = keys.unused().or_else(|| keys.free()).filter(|_| stored.name.len() <= keys.name_bytes);
+        match key {
+            Some(key) => self.put_key(key, stored.name, record, sink),
+            None if record.is_vacant() => {}
+            None => sink.loss(Loss { key: stored.name, kind: LossKind::KeyDisplaced }),
         }
-        (fits && !record.is_vacant()).then_some(key)
+        key.filter(|_| !record.is_vacant())
     }
 
     fn restore_source(&mut self, key: usize, input: InputId, stored: &stored::Source<'_>) {

@@ -26,21 +26,28 @@ fn moments(stored: stored::Moments) -> Moments {
     Moments { count, sum, spread, origin: origin.0, mean_time, time_spread, joint_spread }
 }
 
+/// What the next records of a slot belong to.
+#[derive(Clone, Copy)]
+pub(super) struct SlotProgress {
+    /// Its rule and key.
+    pub place: (usize, usize),
+    row: Option<usize>,
+    track: Option<usize>,
+    /// A reference is held to it.
+    path: ItemId,
+}
+
 impl Context<'_, '_> {
-    pub(super) fn restore<'a>(&mut self, slot: &stored::Slot, parts: impl Iterator<Item = Record<'a>>) {
-        self.restore_slot(slot);
+    pub(super) fn restore_parts<'a>(&mut self, at: &mut SlotProgress, parts: impl Iterator<Item = Record<'a>>) {
         let (rule, key, layout) = (self.rule_index, self.key, *self.layout());
-        let (mut row, mut track, mut path) = (None, None, NONE);
-        if slot.is_heard {
-            self.rules.doubt_edge(rule, key, self.rules.clock.watermark);
-        }
+        let SlotProgress { row, track, path, .. } = at;
         for part in parts {
             match (part, &self.rule.kind) {
                 (Record::Trail(index, wall), _) => {
                     let fits = u32::from(index) < layout.trail_rows;
-                    row = fits.then(|| self.begin_row(layout.trail_row(key, index.into()), wall));
+                    *row = fits.then(|| self.begin_row(layout.trail_row(key, index.into()), wall));
                 }
-                (Record::Value(field, value), _) => self.restore_value(row, field, value),
+                (Record::Value(field, value), _) => self.restore_value(*row, field, value),
                 (Record::MedianValue(index, value), _) => {
                     if let Some(word) = self.rules.store.words[layout.medians(key)].get_mut(usize::from(index)) {
                         *word = value.to_bits();
@@ -56,22 +63,23 @@ impl Context<'_, '_> {
                         changes.push(site.0);
                     }
                 }
-                (Record::Track(index, stored), _) => track = self.restore_track(index.into(), &stored),
-                (Record::Point(point), _) => self.restore_point(track, &point),
-                (Record::Event(event), RuleKind::Pattern(pattern)) => {
-                    row = self.restore_event(pattern, &mut path, &event)
-                }
-                (Record::Run(run), RuleKind::Pattern(pattern)) => self.restore_run(pattern, &mut path, &run),
+                (Record::Track(index, stored), _) => *track = self.restore_track(index.into(), &stored),
+                (Record::Point(point), _) => self.restore_point(*track, &point),
+                (Record::Event(event), RuleKind::Pattern(pattern)) => *row = self.restore_event(pattern, path, &event),
+                (Record::Run(run), RuleKind::Pattern(pattern)) => self.restore_run(pattern, path, &run),
                 _ => {}
             }
         }
-        self.release_event(path);
+    }
+
+    pub(super) fn end_restore(&mut self, at: SlotProgress) {
+        self.release_event(at.path);
         if let RuleKind::Pattern(pattern) = &self.rule.kind {
             pattern::tidy(self, pattern);
         }
     }
 
-    fn restore_slot(&mut self, stored: &stored::Slot) {
+    pub(super) fn restore_slot(&mut self, stored: &stored::Slot) -> SlotProgress {
         let (program, mut slot) = (self.rules.program, Slot::new(true));
         (slot.time, slot.wall, slot.sequence, slot.changes) =
             (stored.time.0, stored.wall.0, stored.sequence, stored.changes);
@@ -92,6 +100,10 @@ impl Context<'_, '_> {
             _ => {}
         }
         *self.slot() = slot;
+        if stored.is_heard {
+            self.rules.doubt_edge(self.rule_index, self.key, self.rules.clock.watermark);
+        }
+        SlotProgress { place: (self.rule_index, self.key), row: None, track: None, path: NONE }
     }
 
     fn begin_row(&mut self, start: usize, wall: Bounded) -> usize {
@@ -138,7 +150,10 @@ impl Context<'_, '_> {
         let store = &mut self.rules.store;
         let before = window::extra_points(&store.tracks[place]);
         let in_back = stored.begins_back || store.tracks[place].first_of_back != NONE;
-        let point = Point { value: stored.value, wall: stored.wall.0, until: stored.until.0 };
+        let mut point = Point::new(stored.value, stored.wall.0, stored.until.0);
+        if let Some((samples, first_until, change)) = stored.thinned {
+            (point.samples, point.first_until, point.change) = (samples, first_until.0, change);
+        }
         let summary = stored.moments.map_or(Moments::zeroed(), moments);
         window::queue(store, self.rule_index, place, tracker).append(point, summary, in_back);
         window::settle(self, place, before);
@@ -174,6 +189,7 @@ impl Context<'_, '_> {
         }
         let mut run = Run::on(*path);
         (run.waiting, run.finished, run.counts) = (stored.waiting, stored.finished, stored.counts);
-        self.add_run(pattern, run, NONE);
+        run.let_go = stored.let_go;
+        self.add_run(pattern, run);
     }
 }

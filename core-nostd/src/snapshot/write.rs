@@ -26,11 +26,16 @@ impl Engine<'_> {
             program.fields.iter().for_each(|&name| write(Record::Field(program.str(name))));
         }
         rules.write_latest(None, &mut write);
+        // There are none until a record has been used twice.
+        if rules.keys.admitted > rules.keys.len as u64 {
+            rules.keys.ghosts.iter().for_each(|ghost| write(Record::Ghost(ghost)));
+        }
         for key in 0..rules.keys.len {
             let record = &rules.keys[key];
             write(Record::Key(stored::Key {
                 name: rules.keys.name(key),
                 last_heard: B(record.last_heard),
+                longest_pause: B(record.longest_pause),
                 one_off: record.one_off,
                 gain: B(record.clock.gain),
                 stretch: B(record.clock.stretch),
@@ -144,6 +149,7 @@ impl Rules<'_> {
             deaf_for: B(clock.deaf_for),
             keys_admitted: self.keys.admitted,
             key_probe: self.keys.probe,
+            keys_contested: self.keys.ghosts.contested,
         }
     }
 
@@ -244,10 +250,35 @@ impl Rules<'_> {
                     value: point.value,
                     wall: B(point.wall),
                     until: B(point.until),
+                    thinned: (point.samples > 1).then_some((point.samples, B(point.first_until), point.change)),
                     moments: moments.map(stored_moments),
                     begins_back: id == track.first_of_back,
                 }));
             }
+        }
+    }
+
+    /// Writes so many events of a path, up to `last`. They are linked backwards, so the path is halved until it is short.
+    fn write_events(&self, rule: usize, last: ItemId, count: u32, write: Write<'_>) {
+        let (store, event) = (&self.store, &self.store.events[last]);
+        if count > 1 {
+            let middle = pattern::ancestor(&store.events, last, event.length - count / 2);
+            self.write_events(rule, middle, count - count / 2, write);
+            self.write_events(rule, last, count / 2, write);
+        } else if count == 1 {
+            let row = store.layouts[rule].event_row(last);
+            write(Record::Event(stored::Event {
+                length: event.length,
+                step: event.step,
+                time: times(event.time),
+                earliest: B(event.earliest),
+                sequence: event.sequence,
+                wall: B(store.words[row] as i64),
+                is_matched: event.is_matched.is_on(),
+                is_timed_out: event.is_timed_out.is_on(),
+                is_overlong: event.is_overlong.is_on(),
+            }));
+            self.write_values(rule, row, write);
         }
     }
 
@@ -261,26 +292,13 @@ impl Rules<'_> {
             while own != other {
                 (own, other, shared) = (events[own].parent, events[other].parent, shared - 1);
             }
-            for id in (shared + 1..=length).map(|length| ancestor(run.event, length)) {
-                let (event, row) = (&events[id], store.layouts[rule].event_row(id));
-                write(Record::Event(stored::Event {
-                    length: event.length,
-                    step: event.step,
-                    time: times(event.time),
-                    earliest: B(event.earliest),
-                    sequence: event.sequence,
-                    wall: B(store.words[row] as i64),
-                    is_matched: event.is_matched.is_on(),
-                    is_timed_out: event.is_timed_out.is_on(),
-                    is_overlong: event.is_overlong.is_on(),
-                }));
-                self.write_values(rule, row, write);
-            }
+            self.write_events(rule, run.event, length - shared, write);
             write(Record::Run(stored::Run {
                 length,
                 waiting: run.waiting,
                 finished: run.finished,
                 counts: run.counts,
+                let_go: run.let_go,
             }));
             path = run.event;
         }

@@ -1,18 +1,15 @@
-//! The table of sensors, and who gives way when it is full.
+//! The table of sensors.
 
 use core::ops::{Index, IndexMut};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Arena, Flag, tournament};
+use super::{Arena, Flag, Ghosts, tournament};
 use crate::program::Program;
 use crate::time::{SensorClock, SourceClock};
-use crate::{InputId, Micros, SECOND};
+use crate::{InputId, Micros};
 
-/// With no one-off key to displace, one that has said nothing for this long gives way.
-const ABANDONED_AFTER: Micros = 86_400 * SECOND;
-/// How many keys are examined for that, each time that a new one is about to be refused.
-const ABANDONED_PROBES: u32 = 4;
+const FIRST_BUCKETS: usize = 1024;
 /// Comes before every admission, so a vacant record is the first to be used again.
 const VACANT: u64 = 1;
 
@@ -24,12 +21,14 @@ pub(crate) struct Key {
     /// One more than the index of the next key in its bucket.
     next: u32,
     name_len: u16,
-    /// The rules name it, so it is neither displaced nor forgotten.
+    /// The rules expect it, so it is never forgotten.
     pub is_pinned: Flag,
     /// Rules read it through `of`.
     pub is_shared: Flag,
     /// By the site's listening time.
     pub last_heard: Micros,
+    /// The longest that it has said nothing and then spoken again.
+    pub longest_pause: Micros,
     /// Its place in the order of admission, 0 once it has been heard again, or [`VACANT`].
     pub one_off: u64,
     pub clock: SensorClock,
@@ -51,10 +50,15 @@ pub(crate) struct Keys<'m> {
     pub admitted: u64,
     /// Where the search for an abandoned key goes on.
     pub probe: u32,
+    pub ghosts: Ghosts<'m>,
+    /// The key that was admitted last.
+    newest: usize,
     records: &'m mut [Key],
     names: &'m mut [u8],
     pub name_bytes: usize,
     buckets: &'m mut [u32],
+    /// The buckets in use grow with the keys, so that a few keys touch few pages.
+    bucket_count: usize,
     /// The tournament for the oldest key that was heard only once.
     one_offs: &'m mut [u64],
     sources: &'m mut [SourceClock],
@@ -63,17 +67,19 @@ pub(crate) struct Keys<'m> {
 impl<'m> Keys<'m> {
     pub fn allocate(program: &Program<'_>, arena: &mut Arena<'m>) -> Self {
         let keys = u64::from(program.limits.keys);
-        let tree_words = tournament::words(keys as usize) as u64;
         Keys {
             len: 0,
             vacancies: 0,
             admitted: 0,
             probe: 0,
+            ghosts: Ghosts::allocate(keys, arena),
+            newest: 0,
             records: arena.take(keys),
             names: arena.take(keys * u64::from(program.limits.key_bytes)),
             name_bytes: program.limits.key_bytes.into(),
-            buckets: arena.take(tree_words),
-            one_offs: arena.take(tree_words),
+            buckets: arena.take(2 * keys),
+            bucket_count: (2 * keys as usize).min(FIRST_BUCKETS),
+            one_offs: arena.take(tournament::words(keys as usize) as u64),
             sources: arena.take(keys * program.inputs.len() as u64),
         }
     }
@@ -89,11 +95,7 @@ impl<'m> Keys<'m> {
 
     #[inline]
     fn bucket(&self, name: &[u8], head: u64) -> usize {
-        let mut hash = mix(name.len() as u64, head);
-        if name.len() > 8 {
-            hash = mix_tail(hash, name);
-        }
-        (((hash >> 32) * self.buckets.len() as u64) >> 32) as usize
+        ((u64::from(hash_with(name, head)) * self.bucket_count as u64) >> 32) as usize
     }
 
     #[inline]
@@ -119,43 +121,72 @@ impl<'m> Keys<'m> {
         own.last_chunk::<8>() == name.last_chunk() && middle(own).iter().zip(middle(name)).all(|(a, b)| a == b)
     }
 
-    pub fn is_full(&self) -> bool {
-        self.len == self.records.len()
+    pub fn used(&self) -> usize {
+        self.len - self.vacancies
     }
 
-    /// The key to displace from a full table.
-    pub fn weakest(&mut self, listened: Micros) -> Option<usize> {
-        tournament::winner(self.one_offs).or_else(|| {
-            (0..ABANDONED_PROBES).find_map(|_| {
-                let key = self.probe as usize % self.len;
-                self.probe = key as u32 + 1;
-                let record = &self.records[key];
-                (listened - record.last_heard >= ABANDONED_AFTER && !record.is_pinned.is_on()).then_some(key)
-            })
-        })
+    /// A record that no key has: a vacant one, or else the next.
+    pub fn free(&self) -> Option<usize> {
+        if self.vacancies > 0 { self.oldest_one_off() } else { self.unused() }
     }
 
-    /// The record of a key that has just been heard for the first time.
-    pub fn newcomer(&mut self, listened: Micros) -> Key {
+    pub fn unused(&self) -> Option<usize> {
+        (self.len < self.records.len()).then_some(self.len)
+    }
+
+    pub fn oldest_one_off(&self) -> Option<usize> {
+        tournament::winner(self.one_offs)
+    }
+
+    /// The key that was admitted last, unless it has been heard again.
+    pub fn newest_one_off(&self) -> Option<usize> {
+        (self.records[self.newest].one_off == VACANT + self.admitted).then_some(self.newest)
+    }
+
+    /// Each key in its turn, from one call to the next.
+    pub fn next_probe(&mut self) -> usize {
+        let key = self.probe as usize % self.len;
+        self.probe = key as u32 + 1;
+        key
+    }
+
+    /// The record of a key that has just been heard.
+    pub fn newcomer(&mut self, listened: Micros, is_steady: bool) -> Key {
         self.admitted += 1;
-        Key { last_heard: listened, one_off: VACANT + self.admitted, ..Key::zeroed() }
+        Key { last_heard: listened, one_off: if is_steady { 0 } else { VACANT + self.admitted }, ..Key::zeroed() }
     }
 
     /// Puts a key at index `key`, which is either `len` or that of a vacant record.
     pub fn put(&mut self, key: usize, name: &str, record: Key) {
         if key == self.len {
+            if 2 * key >= self.bucket_count {
+                self.add_buckets();
+            }
             self.len += 1;
         } else {
             self.vacancies -= 1;
             self.unlink(key);
         }
         self.vacancies += usize::from(record.is_vacant());
-        let head = head(name.as_bytes());
-        let bucket = self.bucket(name.as_bytes(), head);
-        let next = core::mem::replace(&mut self.buckets[bucket], key as u32 + 1);
-        self.records[key] = Key { next, head, name_len: name.len() as u16, ..record };
+        self.records[key] = Key { head: head(name.as_bytes()), name_len: name.len() as u16, ..record };
         self.names[key * self.name_bytes..][..name.len()].copy_from_slice(name.as_bytes());
+        self.link(key);
         tournament::set(self.one_offs, key, record.one_off.wrapping_neg());
+        if record.one_off == VACANT + self.admitted {
+            self.newest = key;
+        }
+    }
+
+    #[cold]
+    fn add_buckets(&mut self) {
+        self.buckets[..self.bucket_count].fill(0);
+        self.bucket_count = (2 * self.bucket_count).min(self.buckets.len());
+        (0..self.len).for_each(|key| self.link(key));
+    }
+
+    fn link(&mut self, key: usize) {
+        let bucket = self.bucket(self.name_as_bytes(key), self.records[key].head);
+        self.records[key].next = core::mem::replace(&mut self.buckets[bucket], key as u32 + 1);
     }
 
     pub fn vacate(&mut self, key: usize) {
@@ -186,7 +217,7 @@ impl<'m> Keys<'m> {
     #[inline]
     pub fn hear(&mut self, key: usize, listened: Micros) {
         let record = &mut self.records[key];
-        record.last_heard = listened;
+        (record.longest_pause, record.last_heard) = (record.longest_pause.max(listened - record.last_heard), listened);
         if record.one_off != 0 {
             record.one_off = 0;
             tournament::set(self.one_offs, key, 0);
@@ -201,6 +232,16 @@ impl<'m> Keys<'m> {
     pub fn source_mut(&mut self, key: usize, input: InputId) -> (&mut SourceClock, &mut Key) {
         (&mut self.sources[usize::from(input) * self.records.len() + key], &mut self.records[key])
     }
+}
+
+pub(crate) fn hash(name: &[u8]) -> u32 {
+    hash_with(name, head(name))
+}
+
+#[inline]
+fn hash_with(name: &[u8], head: u64) -> u32 {
+    let hash = mix(name.len() as u64, head);
+    ((if name.len() > 8 { mix_tail(hash, name) } else { hash }) >> 32) as u32
 }
 
 /// Up to eight first bytes of a name, as one word. With the length, that is all of a short name.

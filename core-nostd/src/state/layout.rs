@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{Arena, Flag, ItemId, LatestValues, Links, Pool, Quota, Slot, tournament};
 use crate::program::{Function, Origin, Program, Rule, RuleKind, When};
 use crate::rules::Prefilter;
-use crate::rules::pattern::{MatchedEvent, Run};
+use crate::rules::pattern::{MatchedEvent, Ranking, Run};
 use crate::rules::window::{Moments, Point, RESERVED_POINTS, Track};
 use crate::site::{CountChanges, Edge};
 
@@ -70,7 +70,7 @@ pub(crate) struct RuleLayout {
     event_rows: u32,
     tracks: u32,
     moments: u32,
-    run_holdings: u32,
+    rankings: u32,
     point_holdings: u32,
 }
 
@@ -121,10 +121,11 @@ impl RuleLayout {
         (self.moments + point - self.points.first) as usize
     }
 
-    /// The tournament for the key that holds most of the rule's runs.
+    /// One of the tournaments by which a key is found that is to give up a run.
     #[inline]
-    pub fn run_holdings(&self, keys: usize) -> core::ops::Range<usize> {
-        self.run_holdings as usize..self.run_holdings as usize + tournament::words(keys)
+    pub fn ranking(&self, ranking: Ranking, keys: usize) -> core::ops::Range<usize> {
+        let start = self.rankings as usize + ranking as usize * tournament::words(keys);
+        start..start + tournament::words(keys)
     }
 
     /// The tournament for the key that holds most of the rule's points.
@@ -178,7 +179,7 @@ impl Claims {
             RuleKind::Pattern(pattern) => {
                 let runs = u64::from(program.limits.runs);
                 // The spare event holds the last reading of a match that needs no run.
-                (runs, runs * u64::from(pattern.events_per_run) + 1, 0)
+                (runs, (runs * u64::from(pattern.events_per_run)).max(pattern.match_length.into()) + 1, 0)
             }
         };
         let fields = rule.fields.of(program.rule_fields).iter();
@@ -195,6 +196,7 @@ impl Claims {
         let medians_end = row_words * trail_rows + median_words;
         let record_words = medians_end + site_bytes as u32 / 8;
         let holdings = |items: u64| items.min(1) * tournament::words(keys as usize) as u64;
+        let rankings = if let RuleKind::Pattern(pattern) = &rule.kind { Ranking::count(pattern) } else { 0 };
         RuleLayout {
             runs: claim_quota(&mut self.runs, runs),
             events: claim_quota(&mut self.events, events),
@@ -206,7 +208,7 @@ impl Claims {
             record_words,
             trail_rows,
             medians_end,
-            run_holdings: claim(&mut self.words, holdings(runs)),
+            rankings: claim(&mut self.words, rankings * holdings(runs)),
             point_holdings: claim(&mut self.words, holdings(points)),
             records: claim(&mut self.words, keys * u64::from(record_words)),
             event_rows: claim(&mut self.words, events * u64::from(row_words)),

@@ -4,6 +4,7 @@
 
 mod arena;
 mod cell;
+mod ghosts;
 mod keys;
 mod layout;
 mod pool;
@@ -13,6 +14,7 @@ mod values;
 
 pub(crate) use self::arena::{Arena, Flag};
 pub(crate) use self::cell::{Cell, Misfit};
+pub(crate) use self::ghosts::Ghosts;
 pub(crate) use self::keys::{Key, Keys};
 pub use self::layout::Footprint;
 pub(crate) use self::layout::{RuleLayout, RuleStore};

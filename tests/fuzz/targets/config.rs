@@ -4,14 +4,14 @@
 use edgecep::compile::Rulebook;
 use edgecep::config::Sources;
 
-/// Larger rulebooks are valid, but slow to set up.
-const MOST_WORDS: u64 = 1 << 20;
+/// Larger rulebooks are valid, but more than the fuzzer may map.
+const MOST_BYTES: u64 = 128 << 20;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let name = if text.starts_with('{') { "fuzz.json" } else { "fuzz.toml" };
     let Ok(book) = Rulebook::from_sources(&Sources::from_text(name, text)) else { return };
     // A test may rightly ask for years of reminders.
-    if book.footprint.words <= MOST_WORDS && !text.contains("repeat") {
+    if book.memory.engine_bytes <= MOST_BYTES && !text.contains("repeat") {
         book.config.tests.iter().take(1).for_each(|test| drop(edgecep::tools::rule_test::run(&book, test)));
     }
 });

@@ -15,10 +15,10 @@ use super::stamp;
 use super::{Collector, Interest, Problem, Raw, Spelling};
 use crate::compile::{Rulebook, Words};
 use crate::config::input::Cleaning;
-use crate::units::excerpt;
+use crate::units::{Size, excerpt};
 
 /// The most readings in one message.
-const MAX_RECORDS: usize = 10_000;
+pub const MAX_RECORDS: usize = 10_000;
 const MAX_TAG_BYTES: usize = 1024;
 
 /// A reading so far. Its values are at the end of the batch's, and its text is somewhere among the batch's keys.
@@ -43,6 +43,10 @@ struct Envelope {
     stamp: Option<Timestamp>,
 }
 
+pub fn too_many_records() -> String {
+    format!("it has more than {MAX_RECORDS} readings")
+}
+
 /// Text is cut just past its limit, which is enough for the engine to refuse it.
 #[inline]
 fn cut(text: &str, limit: usize) -> &str {
@@ -64,6 +68,8 @@ pub struct Drafting<'a> {
     /// The name of a bare value.
     pub bare_name: &'a str,
     pub retained: bool,
+    /// The message is refused if its records take the batch beyond this.
+    pub most_bytes: usize,
     /// When it arrived, or about when a row is expected to be.
     pub near: Timestamp,
     pub problem: Option<Problem>,
@@ -94,6 +100,7 @@ impl<'a> Drafting<'a> {
             default_key,
             bare_name: "value",
             retained: false,
+            most_bytes: usize::MAX,
             near,
             problem: None,
             stray_text: None,
@@ -298,7 +305,16 @@ impl Collector for Drafting<'_> {
         values.extend_from_within(self.envelope.values.range());
         self.workspace.forget_draft(self.envelope.key_parts);
         self.records += 1;
-        if self.records > MAX_RECORDS { Err(format!("it has more than {MAX_RECORDS} readings")) } else { Ok(()) }
+        if self.records > MAX_RECORDS {
+            Err(too_many_records())
+        } else if self.batch.bytes() > self.most_bytes {
+            Err(format!(
+                "its readings take more than {}: raise `memory` and `message_bytes`",
+                Size(self.most_bytes as u64)
+            ))
+        } else {
+            Ok(())
+        }
     }
 
     fn end_record(&mut self) {

@@ -14,6 +14,7 @@ use crate::durable::format::FORMAT_VERSION;
 const MAGIC: [u8; 2] = [0xC1, 0xEC];
 const HEADER_BYTES: usize = 12;
 const READ_BYTES: usize = 16 << 10;
+const WRITE_BYTES: usize = 64 << 10;
 
 /// Why stored state must not be taken up. To go on without it would overwrite it, and forget its alarms.
 #[derive(Debug)]
@@ -90,6 +91,31 @@ pub fn append(buffer: &mut Vec<u8>, value: &impl Serialize) {
     end(buffer, start);
 }
 
+/// Writes frames to a file from its start, a buffer's worth at a time.
+pub struct Writer {
+    file: Handle,
+    buffer: Vec<u8>,
+    pub written: u64,
+}
+
+impl Writer {
+    pub fn new(file: Handle) -> Writer {
+        Writer { file, buffer: Vec::new(), written: 0 }
+    }
+
+    pub fn append(&mut self, value: &impl Serialize) -> io::Result<()> {
+        append(&mut self.buffer, value);
+        if self.buffer.len() < WRITE_BYTES { Ok(()) } else { self.flush() }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.file.write(&self.buffer, self.written)?;
+        self.written += self.buffer.len() as u64;
+        self.buffer.clear();
+        Ok(())
+    }
+}
+
 /// Reads a file's sound frames, and passes over all else.
 pub struct Reader {
     file: Handle,
@@ -160,6 +186,19 @@ impl Reader {
             (self.at, self.skipped) = (self.at + step, self.skipped + step as u64);
         }
         None
+    }
+
+    /// Hands over the body of each frame that ends by `end`, and nothing where something else was passed over.
+    pub fn read_up_to(mut self, end: u64, mut take: impl FnMut(Option<&[u8]>)) {
+        while self.offset() < end {
+            let Some(length) = self.next_body().map(|(_, body)| body.len()).filter(|_| self.offset() <= end) else {
+                return take(None);
+            };
+            if std::mem::take(&mut self.skipped) > 0 {
+                take(None);
+            }
+            take(Some(&self.buffer[self.at - length..self.at]));
+        }
     }
 
     /// Fails if a later release has written to the file, as far as it has been read.

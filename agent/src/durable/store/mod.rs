@@ -8,18 +8,20 @@ mod frame;
 mod journal;
 mod outbox;
 mod session;
+mod spool;
 
 use std::io;
 use std::sync::Arc;
 
 use edgecep_core::{Micros, SECOND};
 
-pub use self::checkpoint::{Checkpoint, encode as encode_checkpoint};
+pub use self::checkpoint::{Checkpoint, Draft, write as write_checkpoint};
 pub use self::disk::{Directory, Disk, DiskFile, Handle};
 pub use self::frame::OpenError;
 pub use self::journal::{Journal, Replayed};
 pub use self::outbox::Outbox;
 pub use self::session::{RECEIVE_MAXIMUM, Session, delivery};
+pub use self::spool::{DiskSpool, SPOOL_MEMORY_BYTES};
 use super::format::OutboxEntry;
 use crate::units::MILLISECOND;
 
@@ -38,23 +40,29 @@ pub struct SyncJob {
     disk: Arc<dyn Disk>,
     syncs_names: bool,
     files: Vec<Handle>,
-    checkpoint: Option<Vec<u8>>,
+    /// Files of the outbox. A storm may have written more of them than can be open at once.
+    names: Vec<String>,
+    checkpoint: Option<io::Result<Draft>>,
 }
 
 impl SyncJob {
     pub fn run(self) -> io::Result<()> {
         // One file's failure is no reason to leave the others unsynced.
-        let synced = self.files.iter().map(|file| file.sync()).fold(Ok(()), Result::and);
+        let named = self.names.iter().map(|name| match self.disk.open(name) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            file => file?.sync(),
+        });
+        let synced = self.files.iter().map(|file| file.sync()).chain(named).fold(Ok(()), Result::and);
         if self.syncs_names {
             self.disk.sync_names()?;
         }
         synced?;
-        self.checkpoint.map_or(Ok(()), |bytes| checkpoint::write(&*self.disk, &bytes))
+        self.checkpoint.map_or(Ok(()), |draft| draft?.put_in_place(&*self.disk))
     }
 }
 
 pub struct Store {
-    disk: Arc<dyn Disk>,
+    pub disk: Arc<dyn Disk>,
     pub journal: Journal,
     pub outbox: Outbox,
     pub sync_interval: Micros,
@@ -145,19 +153,22 @@ impl Store {
 
     /// The work that is due, if no other is out. Call it only just after a commit, so that `snapshot`
     /// gives the state before the journal frame whose number it is passed.
-    pub fn sync_job(&mut self, now: Micros, snapshot: impl FnOnce(u64) -> Vec<u8>) -> Option<SyncJob> {
+    pub fn sync_job(
+        &mut self,
+        now: Micros,
+        snapshot: impl FnOnce(&dyn Disk, u64) -> io::Result<Draft>,
+    ) -> Option<SyncJob> {
         let is_full = self.journal.size() >= self.journal_bytes();
         let takes_checkpoint = (self.wants_checkpoint || is_full) && self.retry_at <= now;
         if self.running.is_some() || !(takes_checkpoint || self.sync_due.is_some_and(|due| due <= now)) {
             return None;
         }
         // The journal goes first: an alert must not outlast the knowledge that it was raised.
-        let mut files = self.journal.take_unsynced();
-        files.extend(self.outbox.take_unsynced());
         let mut job = SyncJob {
             disk: self.disk.clone(),
             syncs_names: std::mem::take(&mut self.outbox.has_new_names),
-            files,
+            files: self.journal.take_unsynced(),
+            names: self.outbox.take_unsynced(),
             checkpoint: None,
         };
         (self.sync_due, self.running) = (None, Some(None));
@@ -167,9 +178,10 @@ impl Store {
         } else if takes_checkpoint {
             // If this fails, so does the checkpoint, which reports it.
             let _ = self.journal.create_files();
-            let bytes = job.checkpoint.insert(snapshot(self.journal.next_number));
-            (self.checkpoint_bytes, self.wants_checkpoint, self.running) =
-                (bytes.len() as u64, false, Some(Some(self.journal.next_number)));
+            if let Ok(draft) = job.checkpoint.insert(snapshot(&*self.disk, self.journal.next_number)) {
+                self.checkpoint_bytes = draft.bytes;
+            }
+            (self.wants_checkpoint, self.running) = (false, Some(Some(self.journal.next_number)));
             if is_full {
                 self.journal.turn_over(self.covered);
             }
@@ -199,7 +211,7 @@ impl Store {
             file = self.disk.create(REFUSED_FILE)?;
         }
         file.write(format!("{}\n", entry.payload).as_bytes(), file.size()?)?;
-        self.outbox.sync_with(file);
+        self.outbox.sync_with(REFUSED_FILE);
         self.sync_by(now);
         Ok(REFUSED_FILE)
     }

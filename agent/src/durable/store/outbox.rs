@@ -3,7 +3,7 @@
 //! Alerts are numbered, and a file is named for its first. The newest also stay in memory, so an
 //! agent that keeps up reads nothing back, and one whose disk has failed goes on alerting.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -51,7 +51,9 @@ pub struct Outbox {
     stored_progress: OutboxProgress,
     /// A reader, the segment that it is in, and the number after the alert that it last gave.
     cursor: Option<(frame::Reader, u64, u64)>,
-    unsynced: Vec<Handle>,
+    unsynced: BTreeSet<String>,
+    /// What has been added since the last commit.
+    fresh_bytes: usize,
     pub has_new_names: bool,
     pub met_damage: bool,
 }
@@ -63,12 +65,12 @@ impl Outbox {
             names.iter().filter_map(|name| u64::from_str_radix(name.strip_prefix(PREFIX)?, 16).ok()).collect();
         firsts.retain(|&first| first < MAX_NUMBER);
         firsts.sort();
-        let (mut segments, mut unsynced) = (VecDeque::new(), Vec::new());
+        let (mut segments, mut unsynced) = (VecDeque::new(), BTreeSet::new());
         for (index, &first) in firsts.iter().enumerate() {
             let file = frame::open(&*disk, &file_name(first))?;
             segments.push_back(Segment { first, bytes: file.as_ref().and_then(|file| file.size().ok()).unwrap_or(0) });
             // What a killed agent wrote may still be only in memory.
-            unsynced.extend(file.filter(|_| firsts.len() - index <= 8));
+            unsynced.extend((firsts.len() - index <= 8).then(|| file_name(first)));
         }
         let (mut progress, mut next_number, mut met_damage) = (None, firsts.last().copied().unwrap_or(0), false);
         for name in firsts.iter().rev().map(|&first| file_name(first)) {
@@ -100,6 +102,7 @@ impl Outbox {
             stored_progress: progress,
             cursor: None,
             unsynced,
+            fresh_bytes: 0,
             has_new_names: true,
             met_damage,
         })
@@ -127,7 +130,7 @@ impl Outbox {
     }
 
     pub fn is_swollen(&self) -> bool {
-        self.has_unwritten() && self.newest_bytes > 2 * CACHED_BYTES
+        self.fresh_bytes > 2 * CACHED_BYTES
     }
 
     pub fn has_unwritten_progress(&self) -> bool {
@@ -139,11 +142,13 @@ impl Outbox {
         self.progress.position = position.unwrap_or(self.progress.position);
         let entry = OutboxEntry { number: self.next_number, topic, payload };
         (self.next_number, self.newest_bytes) = (self.next_number + 1, self.newest_bytes + entry.bytes());
+        self.fresh_bytes += entry.bytes();
         self.newest.push_back((self.progress.position, Rc::new(entry)));
     }
 
     /// Writes new alerts, and how far upstream has got.
     pub fn commit(&mut self) -> io::Result<()> {
+        self.fresh_bytes = 0;
         let result = self.write_unwritten().inspect_err(|_| self.tail = None);
         while let Some((_, oldest)) = self.newest.front() {
             let is_needless = oldest.number < self.progress.done;
@@ -191,9 +196,7 @@ impl Outbox {
             };
             // Half a frame would later read as damage.
             tail.write(&bytes, last.bytes).inspect_err(|_| _ = tail.truncate(last.bytes))?;
-            if !self.unsynced.last().is_some_and(|file| Arc::ptr_eq(file, tail)) {
-                self.unsynced.push(tail.clone());
-            }
+            self.unsynced.insert(file_name(last.first));
             last.bytes += bytes.len() as u64;
             (self.written, self.stored_progress) = (written, progress);
         }
@@ -211,6 +214,7 @@ impl Outbox {
             // A file that cannot be removed now is found again at the next start.
             if let Some(oldest) = self.segments.pop_front() {
                 let _ = self.disk.remove(&file_name(oldest.first));
+                self.unsynced.remove(&file_name(oldest.first));
             }
         }
     }
@@ -269,14 +273,14 @@ impl Outbox {
     }
 
     /// Has another file synced along with the outbox's own.
-    pub fn sync_with(&mut self, file: Handle) {
-        self.unsynced.push(file);
+    pub fn sync_with(&mut self, name: &str) {
+        self.unsynced.insert(name.into());
         self.has_new_names = true;
     }
 
     /// The files that have been written since they were last taken, the older first.
-    pub fn take_unsynced(&mut self) -> Vec<Handle> {
-        std::mem::take(&mut self.unsynced)
+    pub fn take_unsynced(&mut self) -> Vec<String> {
+        Vec::from_iter(std::mem::take(&mut self.unsynced))
     }
 }
 

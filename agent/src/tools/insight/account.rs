@@ -133,7 +133,7 @@ impl Account {
     /// `run [a 10:00:01, b×2 10:00:03]`
     fn run_name(&self, book: &Rulebook, trace: &Trace<'_>) -> String {
         let (readings, names) =
-            (alert::in_order(&trace.evidence), &book.compiled.rule_infos[usize::from(self.rule)].step_names);
+            (alert::Readings::of(&trace.evidence).shown, &book.compiled.rule_infos[usize::from(self.rule)].step_names);
         let steps = readings.chunk_by(|a, b| a.step == b.step).map(|same| {
             let (name, time) = (&names[usize::from(same[0].step.unwrap_or(0))], local(same[0].time, &self.zone));
             let time = time.split_once(' ').map_or("", |(_, time)| time);
@@ -177,7 +177,7 @@ impl Account {
             (TraceEvent::Takes, _) => vec![format!(
                 "{} {}",
                 self.run_name(book, trace),
-                if alert::in_order(&trace.evidence).len() == 1 { "begins" } else { "has advanced" }
+                if alert::Readings::of(&trace.evidence).shown.len() == 1 { "begins" } else { "has advanced" }
             )],
             _ => ending(book, trace).map(|why| format!("{}: {why}", self.run_name(book, trace))).into_iter().collect(),
         }

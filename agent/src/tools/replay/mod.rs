@@ -8,6 +8,7 @@ mod numbers;
 mod player;
 mod progress;
 mod sample;
+mod sorter;
 mod summary;
 mod table;
 
@@ -24,6 +25,7 @@ pub use self::lines::Lines;
 pub use self::numbers::DecimalMark;
 pub use self::player::Player;
 use self::progress::Progress;
+use self::sorter::Sorter;
 pub use self::summary::Summary;
 use self::table::{Interruption, Table};
 use crate::compile::Rulebook;
@@ -167,7 +169,7 @@ fn replay_capture<O: Observer>(player: &mut Player<O>, lines: Lines, progress: &
 }
 
 /// Most tables are in time order, and stream through in fixed memory while another thread decodes
-/// them. The rest are read whole and sorted.
+/// them. The rest are sorted.
 fn replay_table<O: Observer>(
     book: &Arc<Rulebook>,
     file: File,
@@ -231,19 +233,22 @@ fn stream<O: Observer>(table: &Table<'_>, player: &mut Player<O>, progress: &Pro
 }
 
 fn sort_and_play<O: Observer>(table: &Table<'_>, player: &mut Player<O>, progress: &Progress) -> Pass {
-    let mut all = Batch::default();
+    let (mut sorter, mut sorted) = (Sorter::default(), Ok(()));
     let pass = table.read(&mut |batch, bytes| {
         progress.set_position(bytes);
-        if all.append(batch) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        sorted = sorter.add(batch);
+        batch.clear();
+        if sorted.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
-    if matches!(pass, Err(Interruption::Unwanted)) {
-        bail!(
-            "this table is out of order, and has more than the 4 GiB of values that can be sorted: sort it by time first"
-        );
-    }
     if pass.is_ok() {
-        all.sort_by_time();
-        player.play_rows(&all);
+        sorted = sorter.finish(|batch| player.play_rows(batch));
     }
+    sorted.with_context(|| {
+        let folder = std::env::temp_dir();
+        format!(
+            "this table is out of order, and cannot be sorted in {} (set TMPDIR, or sort it by time first)",
+            folder.display()
+        )
+    })?;
     Ok(pass)
 }

@@ -1,12 +1,14 @@
 //! Sequence rules: offers each reading to the waiting branches, and expires those that time out.
 
 mod outcome;
+mod room;
 mod runs;
 
+pub(crate) use self::room::Ranking;
 pub(crate) use self::runs::{MatchedEvent, Run, ancestor, first_of, lineage};
 use super::deadline::Timer;
 use super::{Context, Rules};
-use crate::program::{Effect, Link, MAX_LEVELS, Pattern, Program, RuleKind, StepId, Target, Transition};
+use crate::program::{Effect, Link, MAX_LEVELS, Pattern, Program, StepId, Target, Transition};
 use crate::state::{Flag, ItemId, NONE, Slot, bits};
 use crate::{Cause, TraceEvent};
 
@@ -31,6 +33,8 @@ enum BranchOutcome {
     Ends,
     /// It is not taken, and so fails a branch that needed the very next.
     Passes,
+    /// It fits the step, but may not be taken. That ends a wait for the first that fits.
+    Blocked,
     Taken,
     /// It is a change, and the branch waits for a reading.
     Unseen,
@@ -42,39 +46,40 @@ pub(super) fn see(cx: &mut Context<'_, '_>, pattern: &Pattern) {
     let (is_change, slot) = (cx.cause == Cause::Change, cx.slot());
     let last_reading = slot.sequence.wrapping_sub(slot.changes.into());
     (slot.sequence, slot.changes) = (slot.sequence + 1, if is_change { slot.changes.saturating_add(1) } else { 0 });
-    let (had_runs, mut next) = (slot.runs.len > 0, slot.runs.head);
-    while next != NONE {
-        next = offer_to_runs(cx, pattern, next, last_reading);
+    let had_runs = slot.runs.len > 0;
+    cx.next_run = slot.runs.head;
+    while cx.next_run != NONE {
+        offer_to_runs(cx, pattern, last_reading);
     }
     let mut forks = Forks::new();
     for transition in pattern.starts.of(cx.rules.program.transitions) {
         if let (Target::Step(step, _), BranchOutcome::Taken) =
-            (transition.target, judge(cx, NONE, pattern, transition, true))
+            (transition.target, judge(cx, NONE, pattern, transition, true, &mut 0))
         {
             note_fork(cx, &mut forks, Fork { step, counts: [1; MAX_LEVELS], is_overlong: false });
         }
     }
     if !forks.is_empty() {
-        fork(cx, pattern, NONE, &forks, NONE);
+        fork(cx, pattern, NONE, &forks);
     } else if !had_runs {
         return;
     }
     tidy(cx, pattern);
 }
 
-/// Offers the reading to the run `id` and to those after it on the same event. Returns the run after them.
-fn offer_to_runs(cx: &mut Context<'_, '_>, pattern: &Pattern, mut id: ItemId, last_reading: u64) -> ItemId {
-    let event = cx.rules.store.runs[id].event;
+/// Offers the reading to the next run, and to those after it on the same event.
+fn offer_to_runs(cx: &mut Context<'_, '_>, pattern: &Pattern, last_reading: u64) {
+    let event = cx.rules.store.runs[cx.next_run].event;
     let transitions = transitions_after(&cx.rules.program, pattern, cx.rules.store.events[event].step);
     let is_first = cx.rules.store.events[event].sequence >= last_reading;
     let (mut forks, mut is_finished) = (Forks::new(), false);
     cx.hold_event(event);
-    while id != NONE && cx.rules.store.runs[id].event == event {
-        let Run { waiting, counts, .. } = cx.rules.store.runs[id];
+    while cx.next_run != NONE && cx.rules.store.runs[cx.next_run].event == event {
+        let Run { waiting, counts, mut let_go, .. } = cx.rules.store.runs[cx.next_run];
         let mut still_waiting = 0;
         for index in bits(waiting) {
             let transition = &transitions[index];
-            let goes_on = match (judge(cx, event, pattern, transition, is_first), transition.target) {
+            let goes_on = match (judge(cx, event, pattern, transition, is_first, &mut let_go), transition.target) {
                 (BranchOutcome::Ends, _) => false,
                 (BranchOutcome::Unseen, _) => true,
                 (BranchOutcome::Taken, Target::Step(step, link)) => {
@@ -86,6 +91,7 @@ fn offer_to_runs(cx: &mut Context<'_, '_>, pattern: &Pattern, mut id: ItemId, la
                     cx.trace(TraceEvent::Misses(step), event);
                     false
                 }
+                (BranchOutcome::Blocked, Target::Step(_, Link::FollowedBy)) => false,
                 (_, Target::Step(..) | Target::EndAtDeadline) => true,
                 (_, Target::End | Target::EndOnNext) => {
                     is_finished = true;
@@ -94,16 +100,16 @@ fn offer_to_runs(cx: &mut Context<'_, '_>, pattern: &Pattern, mut id: ItemId, la
             };
             still_waiting |= u64::from(goes_on) << index;
         }
-        id = keep_waiting(cx, id, still_waiting);
+        cx.rules.store.runs[cx.next_run].let_go = let_go;
+        keep_waiting(cx, still_waiting);
     }
     if is_finished {
-        outcome::finish(cx, pattern, event, id);
+        outcome::finish(cx, pattern, event);
     }
     if !forks.is_empty() {
-        fork(cx, pattern, event, &forks, id);
+        fork(cx, pattern, event, &forks);
     }
     cx.release_event(event);
-    id
 }
 
 /// Whether the current reading may have come too late for a run that has not timed out.
@@ -113,14 +119,14 @@ fn is_overlong(cx: &Context<'_, '_>, pattern: &Pattern, event: ItemId, transitio
     exceeds(first_of(events, event), pattern.within) || exceeds(&events[event], transition.limit)
 }
 
-/// Leaves a run with these branches, or ends it if it has just lost its last. Returns the next run.
+/// Leaves the next run with these branches, or ends it if it has just lost its last, and moves on.
 #[inline]
-fn keep_waiting(cx: &mut Context<'_, '_>, id: ItemId, waiting: u64) -> ItemId {
-    let next = cx.rules.store.runs.next(id);
+fn keep_waiting(cx: &mut Context<'_, '_>, waiting: u64) {
+    let id = cx.next_run;
+    cx.next_run = cx.rules.store.runs.next(id);
     if core::mem::replace(&mut cx.rules.store.runs[id].waiting, waiting) != 0 && waiting == 0 {
         cx.remove_run(id);
     }
-    next
 }
 
 #[inline]
@@ -130,6 +136,7 @@ fn judge(
     pattern: &Pattern,
     transition: &Transition,
     is_first: bool,
+    let_go: &mut u32,
 ) -> BranchOutcome {
     let (is_change, mut is_blocked) = (cx.cause == Cause::Change, false);
     for guard in transition.guards.of(cx.rules.program.guards) {
@@ -138,11 +145,13 @@ fn judge(
             _ if is_change && !guard.sees_changes => {}
             Effect::EndsIfFirst if !is_first => {}
             Effect::Blocks => is_blocked |= scope.holds(guard.condition),
-            Effect::Ends | Effect::EndsIfFirst if scope.holds(guard.condition) => {
+            Effect::LetsGo(step) => *let_go |= u32::from(scope.holds(guard.condition)) << step,
+            Effect::EndsIfHeld(step) if *let_go >> step & 1 == 1 => {}
+            _ if scope.holds(guard.condition) => {
                 cx.trace(TraceEvent::Guarded(guard.condition), event);
                 return BranchOutcome::Ends;
             }
-            Effect::Ends | Effect::EndsIfFirst => {}
+            Effect::Ends | Effect::EndsIfFirst | Effect::EndsIfHeld(_) => {}
         }
     }
     let not_taken = if is_change { BranchOutcome::Unseen } else { BranchOutcome::Passes };
@@ -152,10 +161,10 @@ fn judge(
         return not_taken;
     }
     cx.trace(TraceEvent::Tests(id), event);
-    if !is_blocked && step.condition.is_none_or(|condition| cx.scope(event).holds(condition)) {
-        BranchOutcome::Taken
-    } else {
-        not_taken
+    match step.condition.is_none_or(|condition| cx.scope(event).holds(condition)) {
+        true if is_blocked => BranchOutcome::Blocked,
+        true => BranchOutcome::Taken,
+        false => not_taken,
     }
 }
 
@@ -175,8 +184,8 @@ fn note_fork(cx: &mut Context<'_, '_>, forks: &mut Forks, fork: Fork) {
     }
 }
 
-/// Makes an event of the current reading for each step in `forks`, and lists the new runs before `next`.
-fn fork(cx: &mut Context<'_, '_>, pattern: &Pattern, parent: ItemId, forks: &Forks, next: ItemId) {
+/// Makes an event of the current reading for each step in `forks`, and lists the new runs.
+fn fork(cx: &mut Context<'_, '_>, pattern: &Pattern, parent: ItemId, forks: &Forks) {
     for same_step in forks.chunk_by(|a, b| a.step == b.step) {
         let (step, sequence) = (same_step[0].step, cx.slot().sequence);
         // Adding a run always leaves one event free, so this fails only after a drop that was reported.
@@ -198,13 +207,13 @@ fn fork(cx: &mut Context<'_, '_>, pattern: &Pattern, parent: ItemId, forks: &For
                     .all(|(&(least, most), count)| (least..=most).contains(&count))
                 {
                     match transition.target {
-                        Target::End => outcome::finish(cx, pattern, event, next),
+                        Target::End => outcome::finish(cx, pattern, event),
                         _ => run.waiting |= 1 << index,
                     }
                 }
             }
             if run.waiting != 0 {
-                cx.add_run(pattern, run, next);
+                cx.add_run(pattern, run);
             }
         }
         cx.release_event(event);
@@ -213,10 +222,11 @@ fn fork(cx: &mut Context<'_, '_>, pattern: &Pattern, parent: ItemId, forks: &For
 
 /// Ends the branches whose time is up.
 pub(super) fn expire(cx: &mut Context<'_, '_>, pattern: &Pattern) {
-    let (mut id, now) = (cx.slot().runs.head, cx.moment.time.sensor);
+    let now = cx.moment.time.sensor;
     let is_up = |timer: Option<Timer>| timer.is_some_and(|timer| timer.time.sensor <= now);
-    while id != NONE {
-        let Run { event, waiting, .. } = cx.rules.store.runs[id];
+    cx.next_run = cx.slot().runs.head;
+    while cx.next_run != NONE {
+        let Run { event, waiting, .. } = cx.rules.store.runs[cx.next_run];
         if !pattern.has_limits && !is_up(run_timer(cx.rules, pattern, event)) {
             break;
         }
@@ -230,13 +240,13 @@ pub(super) fn expire(cx: &mut Context<'_, '_>, pattern: &Pattern) {
             }
         }
         cx.hold_event(event);
-        id = keep_waiting(cx, id, still_waiting);
+        keep_waiting(cx, still_waiting);
         if is_timed_out {
             cx.trace(TraceEvent::Expires, event);
             outcome::time_out(cx, pattern, event);
         }
         if is_finished {
-            outcome::finish(cx, pattern, event, id);
+            outcome::finish(cx, pattern, event);
         }
         cx.release_event(event);
     }
@@ -247,7 +257,7 @@ pub(super) fn expire(cx: &mut Context<'_, '_>, pattern: &Pattern) {
 #[inline]
 pub(crate) fn tidy(cx: &mut Context<'_, '_>, pattern: &Pattern) {
     outcome::publish_waiting(cx, pattern);
-    cx.book_holdings(pattern);
+    cx.unrank();
 }
 
 /// The earliest timer of a slot that has runs.
@@ -276,12 +286,11 @@ fn branch_timer(rules: &Rules<'_>, pattern: &Pattern, event: ItemId, transition:
 }
 
 pub(crate) fn clear(cx: &mut Context<'_, '_>) {
-    let RuleKind::Pattern(pattern) = &cx.rule.kind else { return };
     while cx.slot().runs.len > 0 {
         let oldest = cx.slot().runs.head;
         cx.remove_run(oldest);
+        cx.unrank();
     }
-    cx.book_holdings(pattern);
 }
 
 #[inline]

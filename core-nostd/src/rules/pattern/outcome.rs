@@ -1,5 +1,7 @@
 //! Matches and timeouts, and what a match discards.
 
+use core::cmp::Ordering;
+
 use super::{Run, first_of, lineage};
 use crate::program::{AfterMatch, Pattern};
 use crate::rules::Context;
@@ -7,8 +9,8 @@ use crate::rules::evidence::Basis;
 use crate::state::{Flag, ItemId, NONE};
 use crate::{Cause, Kind, TraceEvent};
 
-/// The run that ends in `event` is a match. If it has to wait its turn, it is listed before `next`.
-pub(super) fn finish(cx: &mut Context<'_, '_>, pattern: &Pattern, event: ItemId, next: ItemId) {
+/// The run that ends in `event` is a match. If it has to wait its turn, it is listed as a run.
+pub(super) fn finish(cx: &mut Context<'_, '_>, pattern: &Pattern, event: ItemId) {
     let last = &mut cx.rules.store.events[event];
     if core::mem::replace(&mut last.is_matched, Flag::ON).is_on() || last.is_overlong.is_on() {
         return;
@@ -20,7 +22,7 @@ pub(super) fn finish(cx: &mut Context<'_, '_>, pattern: &Pattern, event: ItemId,
         let mut run = Run::on(event);
         // A deadline comes between two readings.
         run.finished = 2 * cx.slot().sequence + u64::from(cx.cause == Cause::Deadline);
-        cx.add_run(pattern, run, next);
+        cx.add_run(pattern, run);
     }
 }
 
@@ -71,11 +73,18 @@ pub(super) fn publish_waiting(cx: &mut Context<'_, '_>, pattern: &Pattern) {
     }
 }
 
-/// Of the matches that began with the oldest run: the first to finish, and of those the longest.
+/// Of the matches that began with the oldest run: the first to finish, of those the longest, and of
+/// those the one with the earliest readings.
 fn next_to_publish(cx: &Context<'_, '_>) -> Option<ItemId> {
     let (runs, list) = (&cx.rules.store.runs, cx.rules.store.slots[cx.slot_index].runs);
+    let events = &cx.rules.store.events;
+    let merit = |run: &Run| (run.finished, core::cmp::Reverse(events[run.event].length));
+    let by_readings = |a: ItemId, b: ItemId| {
+        let pairs = lineage(events, a).zip(lineage(events, b)).take_while(|(a, b)| a != b);
+        pairs.fold(Ordering::Equal, |later, (a, b)| events[a].sequence.cmp(&events[b].sequence).then(later))
+    };
     runs.ids(list)
         .take_while(|&id| first_sequence(cx, id) == first_sequence(cx, list.head))
         .filter(|&id| runs[id].waiting == 0)
-        .min_by_key(|&id| (runs[id].finished, core::cmp::Reverse(cx.rules.store.events[runs[id].event].length)))
+        .min_by(|&a, &b| merit(&runs[a]).cmp(&merit(&runs[b])).then_with(|| by_readings(runs[a].event, runs[b].event)))
 }

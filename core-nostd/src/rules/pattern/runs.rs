@@ -1,4 +1,4 @@
-//! Runs, the readings that they hold, and who gives way when there is no room.
+//! Runs, and the readings that they hold.
 //!
 //! A run is one assignment of readings to steps, with a bit for each branch that waits on it. Its
 //! readings are a path in a tree of events, so runs that fork share their past. A key's runs are
@@ -6,11 +6,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::Micros;
 use crate::program::{MAX_LEVELS, Pattern, StepId};
 use crate::rules::Context;
-use crate::state::{Flag, ItemId, NONE, Pool, tournament};
+use crate::state::{Flag, ItemId, NONE, Pool};
 use crate::time::Time;
-use crate::{LossKind, Micros};
 
 /// A reading or a change that a step took. Its fields are in a row of their own.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -47,7 +47,8 @@ pub(crate) struct Run {
     pub counts: [u16; MAX_LEVELS],
     /// Its latest.
     pub event: ItemId,
-    _padding: u32,
+    /// The set of greedy steps whose `until` has held since then.
+    pub let_go: u32,
 }
 
 impl Run {
@@ -74,13 +75,6 @@ pub(crate) fn ancestor(events: &Pool<'_, MatchedEvent>, id: ItemId, length: u32)
 }
 
 impl Context<'_, '_> {
-    /// Says that a run was lost, and puts in doubt the alerts that it might have changed.
-    pub fn report_dropped_run(&mut self) {
-        let site = self.moment.time.site;
-        self.slot().degrade_until(site);
-        self.report(LossKind::RunDropped);
-    }
-
     /// Adds an event after `parent`. The caller holds one reference to it, and fills its row.
     #[inline]
     pub fn add_event(
@@ -132,53 +126,26 @@ impl Context<'_, '_> {
         }
     }
 
-    /// Lists a run before `next`, making room if need be.
-    pub fn add_run(&mut self, pattern: &Pattern, run: Run, next: ItemId) {
-        while self.layout().runs.is_full() || self.layout().events.is_full() {
-            if !self.drop_a_run(pattern, next) {
-                return;
-            }
+    /// Lists a run before `next_run`, making room if need be.
+    #[inline]
+    pub fn add_run(&mut self, pattern: &Pattern, run: Run) {
+        if (self.lacks_room() || self.has_ranked) && !self.make_room(pattern, &run) {
+            return;
         }
         let (layout, slot) =
             (&mut self.rules.store.layouts[self.rule_index], &mut self.rules.store.slots[self.slot_index]);
-        self.rules.store.runs.insert(&mut layout.runs, &mut slot.runs, run, next);
+        self.rules.store.runs.insert(&mut layout.runs, &mut slot.runs, run, self.next_run);
         self.hold_event(run.event);
     }
 
     #[inline]
     pub fn remove_run(&mut self, id: ItemId) {
+        if id == self.next_run {
+            self.next_run = self.rules.store.runs.next(id);
+        }
         let (layout, slot) =
             (&mut self.rules.store.layouts[self.rule_index], &mut self.rules.store.slots[self.slot_index]);
         self.rules.store.runs.remove(&mut layout.runs, &mut slot.runs, id);
         self.release_event(self.rules.store.runs[id].event);
-    }
-
-    /// Drops the oldest run of the key that holds most. Returns false if that is the very run that
-    /// was to be listed before `next`.
-    fn drop_a_run(&mut self, pattern: &Pattern, next: ItemId) -> bool {
-        self.book_holdings(pattern);
-        let holdings = &self.rules.store.words[self.layout().run_holdings(self.rules.store.keys)];
-        let own_key = self.key;
-        let mut victim = self.of_key(tournament::winner(holdings).unwrap_or(own_key));
-        let is_own = victim.key == own_key;
-        victim.report_dropped_run();
-        let oldest = victim.slot().runs.head;
-        if oldest == NONE || (is_own && oldest == next) {
-            return false;
-        }
-        victim.remove_run(oldest);
-        if !is_own {
-            super::tidy(&mut victim, pattern);
-        }
-        true
-    }
-
-    /// Records how much of the rule's room the key holds: its share of runs or of events, whichever is more.
-    #[inline]
-    pub fn book_holdings(&mut self, pattern: &Pattern) {
-        let slot = &self.rules.store.slots[self.slot_index];
-        let held = (u64::from(slot.runs.len) * u64::from(pattern.events_per_run)).max(slot.events.into());
-        let holdings = self.layout().run_holdings(self.rules.store.keys);
-        tournament::set(&mut self.rules.store.words[holdings], self.key, held);
     }
 }

@@ -14,8 +14,9 @@ use crate::state::{Flag, ItemId, List, RuleStore, tournament};
 use crate::time::LONG_AGO;
 use crate::{LossKind, Micros, Timestamp};
 
-/// The points that every window may keep, however full its rule is: its newest and one for the rest.
-pub(crate) const RESERVED_POINTS: u32 = 2;
+/// The points that every window may keep, however full its rule is: its newest, and two for the rest, so that
+/// the older of them can leave.
+pub(crate) const RESERVED_POINTS: u32 = 3;
 
 /// One tracker's state for one key.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -157,21 +158,21 @@ fn slide(mut queue: Queue<'_, '_>, statistic: Statistic, extent: Extent, time: M
     if fresh {
         let lasts = state.hold.is_on() && !statistic.needs_moments() && matches!(extent, Extent::Time(_));
         if let Some(before) = queue.tail().filter(|_| lasts) {
-            before.until = before.until.max(until - 1);
+            *before = Point::new(before.value, before.wall, before.until.max(until - 1));
         }
         match statistic {
             Statistic::Rise | Statistic::Min => queue.supersede(|older| older >= latest.value),
             Statistic::Fall | Statistic::Max => queue.supersede(|older| older <= latest.value),
             _ => {}
         }
-        let point = Point { value: latest.value, wall: latest.wall, until };
-        queue.append(point, Moments::of(latest.value, state.latest_time), true);
+        queue.append(Point::new(latest.value, latest.wall, until), Moments::of(latest.value, state.latest_time), true);
     }
     // The latest value always stays, so that a probe that falls silent clears no alarm.
     queue.evict(edge, 1);
 
     let mut witness = queue.head().filter(|_| queue.track.points.len > 1).map(|head| (head.wall, head.value));
-    let extreme = sample(witness.map_or(latest.value, |(_, value)| value));
+    let pick = if let Statistic::Rise | Statistic::Min = statistic { f64::min } else { f64::max };
+    let extreme = sample(witness.map_or(latest.value, |_| queue.extreme(edge, pick)));
     let output = match statistic {
         Statistic::Min | Statistic::Max => extreme,
         Statistic::Rise | Statistic::Fall => {
@@ -196,10 +197,10 @@ fn slide(mut queue: Queue<'_, '_>, statistic: Statistic, extent: Extent, time: M
             }
         }
         Statistic::Sum if !latest_is_inside => Number::read(0.0),
-        Statistic::Sum => queue.summary().sum(),
-        Statistic::Avg => queue.summary().mean(),
-        Statistic::Stddev => queue.summary().stddev(),
-        Statistic::Slope => queue.summary().slope(),
+        Statistic::Sum => queue.summary(edge).sum(),
+        Statistic::Avg => queue.summary(edge).mean(),
+        Statistic::Stddev => queue.summary(edge).stddev(),
+        Statistic::Slope => queue.summary(edge).slope(),
     };
     let state = &mut queue.track.state;
     state.output = output;

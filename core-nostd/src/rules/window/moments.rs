@@ -1,6 +1,6 @@
 //! The sums from which a window's mean, spread and slope follow.
 //!
-//! Summaries are only ever merged, never subtracted from, so they do not drift.
+//! Summaries that are kept are only ever merged, never subtracted from, so they do not drift.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -45,6 +45,54 @@ impl Moments {
             mean_time: self.mean_time + time_step * share,
             time_spread: self.time_spread + later.time_spread + time_step * time_step * weight,
             joint_spread: self.joint_spread + later.joint_spread + step * time_step * weight,
+        }
+    }
+
+    /// The reverse of [`Moments::then`].
+    pub fn without_end(self, later: Moments) -> Moments {
+        let (count, sum) = (self.count - later.count, self.sum - later.sum);
+        if count < 1.0 || later.count == 0.0 {
+            return if count < 1.0 { Moments::zeroed() } else { self };
+        }
+        let later_time = time::seconds(later.origin - self.origin) + later.mean_time;
+        let mean_time = (self.mean_time * self.count - later_time * later.count) / count;
+        let weight = count * later.count / self.count;
+        let (step, time_step) = (later.sum / later.count - sum / count, later_time - mean_time);
+        Moments {
+            count,
+            sum,
+            spread: (self.spread - later.spread - step * step * weight).max(0.0),
+            origin: self.origin,
+            mean_time,
+            time_spread: (self.time_spread - later.time_spread - time_step * time_step * weight).max(0.0),
+            joint_spread: self.joint_spread - later.joint_spread - step * time_step * weight,
+        }
+    }
+
+    /// An estimate of what is left without the earliest samples. `ends` are the first and last values.
+    ///
+    /// The mean follows the samples' trend, as far as that explains their spread: fully on a ramp, hardly in noise.
+    pub fn without_first(self, samples: u32, ends: (f64, f64)) -> Moments {
+        let (all, count) = (self.count, self.count - f64::from(samples));
+        if count < 1.0 {
+            return Moments::zeroed();
+        }
+        let slope = if self.time_spread > 0.0 { self.joint_spread / self.time_spread } else { 0.0 };
+        let explained = if self.spread > 0.0 { (slope * self.joint_spread / self.spread).min(1.0) } else { 0.0 };
+        // Of n samples a spacing d apart, the times' spread is d² n (n² - 1) / 12.
+        let evenly = |count: f64| count * (count * count - 1.0);
+        let (shift, narrowing) =
+            (libm::sqrt(12.0 * self.time_spread / evenly(all)) * (all - count) / 2.0, evenly(count) / evenly(all));
+        let mean = self.sum / all;
+        let (low, high) = (mean.min(ends.0).min(ends.1), mean.max(ends.0).max(ends.1));
+        Moments {
+            count,
+            sum: (mean + explained * slope * shift).max(low).min(high) * count,
+            spread: self.spread * (explained * narrowing + (1.0 - explained) * count / all),
+            origin: self.origin,
+            mean_time: self.mean_time + shift,
+            time_spread: self.time_spread * narrowing,
+            joint_spread: self.joint_spread * narrowing,
         }
     }
 

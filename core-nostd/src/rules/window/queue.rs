@@ -18,6 +18,35 @@ pub(crate) struct Point {
     pub wall: Micros,
     /// It leaves when the window's far edge passes this: a time, or in a counted window an ordinal.
     pub until: i64,
+    /// The same for its first sample, whose `value` and `wall` it has.
+    pub first_until: i64,
+    /// From that value to the last sample's.
+    pub change: f32,
+    pub samples: u32,
+}
+
+impl Point {
+    pub fn new(value: f64, wall: Micros, until: i64) -> Point {
+        Point { value, wall, until, first_until: until, change: 0.0, samples: 1 }
+    }
+
+    fn last(&self) -> f64 {
+        self.value + f64::from(self.change)
+    }
+
+    fn absorb(&mut self, later: Point) {
+        self.change = ((later.last() - self.value) as f32).clamp(f32::MIN, f32::MAX);
+        (self.until, self.samples) = (later.until, self.samples.saturating_add(later.samples));
+    }
+
+    /// How many of its samples are before `edge`, if they are evenly spread. The last never is.
+    fn departed(&self, edge: i64) -> u32 {
+        if self.samples <= 1 || edge <= self.first_until {
+            return 0;
+        }
+        let inside = (self.until - edge) as f64 * f64::from(self.samples - 1) / (self.until - self.first_until) as f64;
+        (self.samples - 1).saturating_sub(inside as u32)
+    }
 }
 
 pub(crate) struct Queue<'a, 'm> {
@@ -72,12 +101,38 @@ impl Queue<'_, '_> {
         }
     }
 
-    pub fn summary(&self) -> Moments {
-        match (&self.moments, self.track.points.head) {
-            (Some(table), head) if head != NONE && head != self.track.first_of_back => {
-                table[self.layout.moments(head)].then(self.track.back)
+    /// The extreme of the samples from `edge` on, in a queue of several points.
+    pub fn extreme(&self, edge: i64, pick: fn(f64, f64) -> f64) -> f64 {
+        let head = &self.points[self.track.points.head];
+        match head.departed(edge) {
+            0 => head.value,
+            departed => {
+                let estimate = head.value + f64::from(head.change) * f64::from(departed) / f64::from(head.samples - 1);
+                pick(estimate, self.points[self.points.next(self.track.points.head)].value)
+            }
+        }
+    }
+
+    /// The summary of a point and all after it, for one that is in the front or begins the back.
+    fn summary_from(&self, id: ItemId) -> Moments {
+        match &self.moments {
+            Some(table) if id != NONE && id != self.track.first_of_back => {
+                table[self.layout.moments(id)].then(self.track.back)
             }
             _ => self.track.back,
+        }
+    }
+
+    /// The summary of the samples from `edge` on.
+    pub fn summary(&self, edge: i64) -> Moments {
+        let id = self.track.points.head;
+        let (all, head) = (self.summary_from(id), &self.points[id]);
+        match head.departed(edge) {
+            0 => all,
+            departed => {
+                let rest = self.summary_from(self.points.next(id));
+                all.without_end(rest).without_first(departed, (head.value, head.last())).then(rest)
+            }
         }
     }
 
@@ -98,11 +153,10 @@ impl Queue<'_, '_> {
         (self.track.first_of_back, self.track.back) = (NONE, Moments::zeroed());
     }
 
-    /// Frees about half of a queue of at least three points, by merging those in one cell of a grid.
+    /// Frees about half of a queue of at least four points, by merging those in one cell of a grid.
     ///
     /// The first of them stands for the rest: it is the more extreme, or its summary includes them.
-    /// It stays for as long as the last would have. Grains are powers of two, so grids nest, and
-    /// thinning again never keeps a sample longer than the coarsest grain.
+    /// Grains are powers of two, so grids nest, and no point spans more than the coarsest grain.
     pub fn thin(&mut self) {
         self.join_parts();
         let before = self.track.points;
@@ -116,7 +170,8 @@ impl Queue<'_, '_> {
             while self.points.next(kept) != before.tail {
                 let next = self.points.next(kept);
                 if cell(self.points[kept].until, grain_bits) == cell(self.points[next].until, grain_bits) {
-                    self.points[kept].until = self.points[next].until;
+                    let later = self.points[next];
+                    self.points[kept].absorb(later);
                     self.remove(next);
                 } else {
                     kept = next;

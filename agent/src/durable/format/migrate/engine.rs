@@ -148,13 +148,16 @@ impl Migration<'_> {
             deaf_for: gateway.deaf_for,
             keys_admitted: gateway.keys_admitted,
             key_probe: gateway.key_probe,
+            keys_contested: 0,
         }
     }
 
     fn key<'v>(&self, name: &'v str, key: v1::Key, old: &[Old<'v>]) -> Vec<Record<'v>> {
         let program = self.book.program();
         let (last_heard, one_off, gain, shift) = (key.last_heard, key.one_off, key.offset, key.stamp_shift);
-        let mut records = vec![Record::Key(new::Key { name, last_heard, one_off, gain, stretch: Bounded(0), shift })];
+        let (longest_pause, stretch) = (Bounded(0), Bounded(0));
+        let mut records =
+            vec![Record::Key(new::Key { name, last_heard, longest_pause, one_off, gain, stretch, shift })];
         let (mut latest, mut slots, mut lateness) = (BTreeMap::new(), Vec::new(), 0);
         for parts in old.chunk_by(|_, next| !matches!(next, Old::Lane(..) | Old::Slot(..) | Old::Held(..))) {
             match parts[0] {
@@ -283,6 +286,7 @@ impl Migration<'_> {
                     value,
                     wall: label,
                     until,
+                    thinned: None,
                     moments: summary.map(moments),
                     begins_back,
                 })),
@@ -301,7 +305,7 @@ impl Migration<'_> {
                     }))
                 }
                 Old::Run { length, waiting, finished, counts, .. } => {
-                    Some(Record::Run(new::Run { length, waiting, finished, counts }))
+                    Some(Record::Run(new::Run { length, waiting, finished, counts, let_go: 0 }))
                 }
                 _ => None,
             };
