@@ -78,7 +78,7 @@ pub enum Cause {
     Displaced,
     /// The key has said nothing for its input's `forget_after`.
     Forgotten,
-    /// The rule was removed or changed.
+    /// The rule was removed or renamed, or no longer applies to the key.
     Retired,
     /// The end of the shelf on which the alarm was raised.
     Withheld,

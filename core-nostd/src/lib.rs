@@ -96,7 +96,7 @@ mod state;
 mod time;
 mod wire;
 
-pub use self::engine::{Engine, LatestValue, MAX_FOOTPRINT, RuleUsage, SetupError, Usage};
+pub use self::engine::{Engine, LatestValue, MAX_FOOTPRINT, Review, RuleUsage, SetupError, Usage};
 pub use self::event::{Alert, Cause, Kind, Loss, LossKind, Sink};
 pub use self::reading::{FieldId, InputId, PackedValues, Reading, Value, Values};
 pub use self::rules::{Evidence, EvidenceItem, Measure, Trace, TraceEvent};

@@ -13,6 +13,7 @@ mod outages;
 mod payloads;
 mod prefilter;
 mod properties;
+mod reloads;
 mod site_model;
 mod storage;
 mod tables;

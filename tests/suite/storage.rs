@@ -46,36 +46,6 @@ fn a_timer_runs_on_through_a_reboot_and_an_alarm_is_raised_once() {
 }
 
 #[test]
-fn an_edited_file_keeps_unchanged_rules_and_clears_the_others() {
-    let kept = "[[rule]]\nname = 'kept'\nwhen = 'value > limit'\ncount = 2\n[sensors]\n'*' = { limit = 5 }\n";
-    for by_restart in [false, true] {
-        let mut world = started(&format!(
-            "[[rule]]\nname = 'changed'\nwhen = 'value > 1'\n[[rule]]\nname = 'removed'\nwhen = 'other or value > 2'\n{kept}"
-        ));
-        say(&mut world, "a", 9, SECOND);
-        world.book =
-            book(&format!("{INPUT}{kept}b = {{ limit = 7 }}\n[[rule]]\nname = 'changed'\nwhen = 'value > 100'"));
-        if by_restart {
-            restart(&mut world, 0)
-        } else {
-            let book = world.book.clone();
-            world.durable().reload(book).unwrap()
-        }
-        world.run_for(SECOND);
-        restart(&mut world, 0);
-        say(&mut world, "a", 9, SECOND);
-        let kinds: Vec<_> = story(&world)
-            .iter()
-            .map(|alert| alert.split_once(' ').unwrap().1.trim_end_matches('?').to_owned())
-            .collect();
-        assert_eq!(
-            kinds,
-            ["raised changed a", "raised removed a", "cleared changed a", "cleared removed a", "raised kept a"]
-        );
-    }
-}
-
-#[test]
 fn a_shelf_is_announced_survives_a_restart_and_ends_by_itself() {
     let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value > 8'");
     say(&mut world, "known", 9, 0);

@@ -61,7 +61,9 @@ impl<'a> Context<'a> {
             (Cause::Forgotten, ..) if self.alert.kind == Kind::Cleared => {
                 text.write_str("no longer watched: the sensor is taken to be gone for good")
             }
-            (Cause::Retired, ..) => text.write_str("no longer watched: the rule was changed or removed"),
+            (Cause::Retired, ..) => {
+                text.write_str("no longer watched: the rule was removed or renamed, or no longer covers this sensor")
+            }
             (_, Some(parts), _) => parts.iter().try_for_each(|part| self.part(text, part)),
             (_, None, Watch::When { condition, count, lasting, .. }) => {
                 self.condition(text, condition, *count, *lasting)

@@ -35,7 +35,19 @@ pub fn of_rule(builder: &RuleBuilder<'_>, site_mark: Option<usize>) -> u64 {
     xxhash_rust::xxh64::xxh64(normal.text.as_bytes(), 0)
 }
 
-/// The same for the values of one of a rule's fields.
+/// A hash of only what a rule watches for. An edit that keeps it leaves the rule's alarms, timers and runs as they are.
+pub fn of_meaning(builder: &RuleBuilder<'_>) -> u64 {
+    let (mut watch, mut normal) = (builder.rule.watch.clone(), Normal { builder, text: String::new() });
+    match &mut watch {
+        Watch::When { repeat, .. } | Watch::Silence { repeat, .. } => *repeat = 0,
+        Watch::Pattern(pattern) => (pattern.alert_on_match, pattern.alert_on_timeout) = (true, None),
+    }
+    normal.add_watch(&watch);
+    builder.uses().for_each(|(_, origin, _)| normal.add("setting", origin == FieldOrigin::Setting));
+    xxhash_rust::xxh64::xxh64(normal.text.as_bytes(), 0)
+}
+
+/// The fingerprint of the values of one of a rule's fields.
 pub fn of_column(builder: &RuleBuilder<'_>, known: &Use) -> u64 {
     let (name, mut normal) =
         (&builder.out.field_infos[usize::from(known.field)].name, Normal { builder, text: String::new() });

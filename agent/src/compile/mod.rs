@@ -207,6 +207,11 @@ impl Rulebook {
         &self.config.inputs[usize::from(source) % self.config.inputs.len()]
     }
 
+    /// Each rule that counts alarms, with a rule that it counts, in the order of the first.
+    pub fn dependencies(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.compiled.dependencies.iter().map(|edge| (edge.counting, edge.counted))
+    }
+
     /// Just one rule, and those whose alarms it counts, which are not published.
     pub fn narrowed_to(&self, rule: RuleId) -> Result<Arc<Rulebook>, UsageError> {
         let mut needed = BTreeSet::from([usize::from(rule)]);

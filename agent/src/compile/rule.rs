@@ -73,6 +73,7 @@ pub fn compile(
             .help("use `for`"));
     }
 
+    let meaning = fingerprint::of_meaning(&builder);
     rule.include.iter().for_each(|field| _ = builder.shown_field(field));
     let message = rule.message.as_ref().map(|text| message::compile(&mut builder, text, &steps)).transpose()?;
     let (fingerprint, inputs) = (fingerprint::of_rule(&builder, site_mark), input_set(&builder)?);
@@ -95,7 +96,7 @@ pub fn compile(
         kind,
     };
     let step_names = steps.iter().filter(|(_, id)| id.is_some()).map(|&(name, _)| name.to_owned()).collect();
-    Ok((compiled, RuleInfo { message, step_names, site_mark, tracker_texts: builder.tracker_texts }))
+    Ok((compiled, RuleInfo { meaning, message, step_names, site_mark, tracker_texts: builder.tracker_texts }))
 }
 
 fn expected_keys(builder: &mut RuleBuilder<'_>, expect: &[Located<String>]) -> Result<core::Span, Diagnostic> {

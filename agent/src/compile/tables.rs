@@ -79,6 +79,8 @@ pub enum FieldOrigin {
 
 #[derive(Debug)]
 pub struct RuleInfo {
+    /// A hash of what it watches for, without its name, wording and manners.
+    pub meaning: u64,
     pub message: Option<Vec<MessagePart>>,
     pub step_names: Vec<String>,
     /// In a `when` rule that is judged for keys that never speak, how many fields its conditions name.

@@ -85,6 +85,11 @@ impl Sensors {
         self.aliases.get(alias).map(|(key, place)| (key.as_str(), *place))
     }
 
+    /// Each other name, with the key that it stands for.
+    pub fn aliases(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.aliases.iter().map(|(alias, (key, _))| (alias.as_str(), key.as_str()))
+    }
+
     /// The key that a name stands for.
     pub fn key_of<'a>(&'a self, name: &'a str) -> &'a str {
         self.known_as(name).map_or(name, |(key, _)| key)

@@ -18,7 +18,7 @@ mod wire;
 use std::ops::Range;
 use std::sync::Arc;
 
-use edgecep_core::Timestamp;
+use edgecep_core::{FieldId, Timestamp};
 
 pub use self::batch::{Batch, Decoded, pack};
 pub use self::draft::{Drafting, Workspace};
@@ -120,6 +120,14 @@ impl Decoder {
             ),
             book: book.clone(),
         }
+    }
+
+    /// Goes on under other rules. The fields that some sensor is `known` to have sent are not waited for again.
+    pub fn reconfigure(&mut self, book: &Arc<Rulebook>, known: impl Iterator<Item = FieldId>) {
+        let old = std::mem::replace(self, Decoder::new(book));
+        (self.formats, self.workspace.repeats) = (old.formats, old.workspace.repeats);
+        old.workspace.survey.names().for_each(|name| self.workspace.survey.note_name(name));
+        known.for_each(|field| self.workspace.survey.note_carried(field));
     }
 
     /// A broker or a bridge can bring back what the agent itself published, on any topic.

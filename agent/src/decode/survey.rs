@@ -36,6 +36,10 @@ impl FieldSurvey {
         self.messages = 0;
     }
 
+    pub fn has_seen_messages(&self) -> bool {
+        self.messages > 0
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.names.iter().map(String::as_str)
     }

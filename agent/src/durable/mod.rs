@@ -96,10 +96,16 @@ impl State {
         disk: Arc<dyn Disk>,
         output: &mut router::Routing<'_>,
     ) -> anyhow::Result<()> {
-        self.pipeline.reconfigure(book.clone(), &mut DiskSpool::new(disk), output)?;
-        self.decoder.formats = std::mem::replace(&mut self.decoder, Decoder::new(&book)).formats;
-        self.numbering = present_numbering(&book);
+        self.pipeline.reconfigure(book, &mut DiskSpool::new(disk), output)?;
+        self.follow_pipeline();
         Ok(())
+    }
+
+    /// Has the decoder follow the pipeline's rules, and what it knows.
+    fn follow_pipeline(&mut self) {
+        let known = self.pipeline.engine().sensors().flat_map(|(.., values)| values).map(|latest| latest.field);
+        self.decoder.reconfigure(self.pipeline.book(), known);
+        self.numbering = present_numbering(self.pipeline.book());
     }
 }
 

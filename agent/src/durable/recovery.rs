@@ -136,6 +136,7 @@ impl DurablePipeline {
         let Recovery { mut state, mut router, outbox, now, found_state, damaged, .. } = recovery;
         router.replaying_past = None;
         state.pipeline.forget_counts();
+        state.follow_pipeline();
 
         let store = Store::new(disk, journal, outbox, covered, journal_bytes);
         let (traffic, batch) = (Traffic::default(), Batch::default());

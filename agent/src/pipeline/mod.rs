@@ -3,6 +3,7 @@
 
 mod alert_sink;
 mod recent;
+mod reload;
 mod saved;
 mod shelves;
 mod unheard;
@@ -19,7 +20,8 @@ use self_cell::MutBorrow;
 pub use self::alert_sink::RuleCounts;
 use self::alert_sink::{AlertSink, State};
 pub use self::recent::Recent;
-pub use self::saved::{Spool, TakePiece};
+pub use self::reload::Spool;
+pub use self::saved::TakePiece;
 pub use self::shelves::{Shelf, Shelves};
 use crate::alert::{Notice, Notices, Published};
 use crate::compile::Rulebook;

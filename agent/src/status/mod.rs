@@ -172,7 +172,7 @@ impl Status {
             rules,
             alarms: alarms.collect(),
             shelves: shelves.collect(),
-            unseen_fields: if durable.traffic.messages > 0 {
+            unseen_fields: if durable.state.decoder.workspace.survey.has_seen_messages() {
                 durable.state.decoder.workspace.survey.findings(book)
             } else {
                 Vec::new()

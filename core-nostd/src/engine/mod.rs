@@ -2,6 +2,7 @@
 
 mod displacement;
 mod inspect;
+mod review;
 mod routing;
 mod sensors;
 mod set_back;
@@ -9,11 +10,12 @@ mod set_back;
 use embassy_time::Instant;
 
 pub use self::inspect::{LatestValue, RuleUsage, Usage};
-use crate::program::{Invalid, Program, RuleId};
+pub use self::review::Review;
+use crate::program::{Invalid, Program};
 use crate::rules::{Prefilter, Rules};
 use crate::state::{Arena, Footprint, tournament};
 use crate::time::{self, ClockFault, HORIZON, NEVER, Placed, ReorderBuffer};
-use crate::{Cause, InputId, Loss, LossKind, Micros, Reading, SECOND, Sink, SiteTime, Timestamp, Values};
+use crate::{InputId, Loss, LossKind, Micros, Reading, SECOND, Sink, SiteTime, Timestamp, Values};
 
 /// The most memory that an engine can address: 2 GiB.
 pub const MAX_FOOTPRINT: Footprint = Footprint { words: 1 << 28 };
@@ -378,17 +380,5 @@ impl<'m> Engine<'m> {
         self.rules.stages.iter_mut().for_each(|stage| stage.horizon = NEVER);
         self.rules.schedule_all();
         self.run_until(4 * HORIZON, sink);
-    }
-
-    /// Clears the raised alarms of some rules and forgets their state, before they are removed or changed.
-    pub fn retire(&mut self, is_retired: impl Fn(RuleId) -> bool, sink: &mut dyn Sink) {
-        let retired = (0..self.rules.program.rules.len()).filter(|&rule| is_retired(rule as RuleId));
-        retired.clone().for_each(|rule| self.rules.store.layouts[rule].is_retired = true.into());
-        for rule in retired {
-            for key in 0..self.rules.keys.len {
-                self.rules.visit_now((rule, key), Cause::Retired, sink, |cx| cx.close());
-            }
-        }
-        self.rules.settle(sink);
     }
 }

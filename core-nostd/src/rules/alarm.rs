@@ -21,7 +21,7 @@ pub(super) fn begin(cx: &mut Context<'_, '_>, basis: Basis, began: Micros) {
 
 /// The alarm is over. If a cooldown kept it from being raised, there is nothing to clear.
 pub(super) fn end(cx: &mut Context<'_, '_>, began: Micros) {
-    cx.slot().is_active = Flag::OFF;
+    (cx.slot().is_active, cx.slot().is_unproven) = (Flag::OFF, Flag::OFF);
     if cx.slot().is_announced.is_on() {
         cx.set_raised(false);
         if cx.cause == Cause::Displaced {

@@ -3,11 +3,12 @@
 use super::deadline::Timer;
 use super::evidence::Basis;
 use super::expression::{History, Scope};
+use super::proof::Proof;
 use super::{Context, alarm};
-use crate::TraceEvent;
 use crate::program::When;
 use crate::state::{NONE, Slot};
-use crate::time::{TOLERANCE, Time};
+use crate::time::{LONG_AGO, TOLERANCE, Time};
+use crate::{Cause, TraceEvent};
 
 #[inline]
 pub(super) fn see(cx: &mut Context<'_, '_>, when: &When) {
@@ -34,6 +35,33 @@ pub(super) fn reconsider(cx: &mut Context<'_, '_>, when: &When) {
         see(cx, when);
     }
     cx.slot().changed_at = start(cx).sensor;
+}
+
+/// Judges a key on its latest values, after an edit. A streak that still holds keeps its start.
+pub(super) fn review(cx: &mut Context<'_, '_>, when: &When, has_new_fields: bool) {
+    cx.follow_calendars();
+    if cx.slot().is_active.is_on() {
+        return see_while_active(cx, when);
+    }
+    let scope = cx.scope(NONE);
+    let holds = if has_new_fields {
+        Proof { scope, windows_full_at: LONG_AGO, is_lenient: false }.of(when.condition) == Some(true)
+    } else {
+        scope.holds(when.condition)
+    };
+    match cx.slot().streak {
+        0 if holds => extend_streak(cx, when),
+        _ if holds => {}
+        _ => cx.slot().streak = 0,
+    }
+}
+
+/// Whether an alarm that was raised under another condition is shown to be over.
+#[cold]
+fn is_disproved(cx: &mut Context<'_, '_>, when: &When) -> bool {
+    let (windows_full_at, is_lenient) = (cx.slot().windows_full_at, cx.cause == Cause::Reading);
+    let proof = Proof { scope: cx.scope(NONE), windows_full_at, is_lenient };
+    when.clear.map_or_else(|| proof.of(when.condition) == Some(false), |clear| proof.of(clear) == Some(true))
 }
 
 /// What the network has held up meets values that changed after it was taken. Both have held only since then.
@@ -77,6 +105,7 @@ fn raise(cx: &mut Context<'_, '_>, earlier: u32) {
 fn see_while_active(cx: &mut Context<'_, '_>, when: &When) {
     let scope = cx.scope(NONE);
     let is_clearing = when.clear.map_or_else(|| !scope.holds(when.condition), |clear| scope.holds(clear));
+    let is_clearing = is_clearing && (!cx.slot().is_unproven.is_on() || is_disproved(cx, when));
     let (time, cooldown, slot) = (start(cx), cx.rule.cooldown, cx.slot());
     if !is_clearing || slot.since == Time::NEVER {
         slot.since = if is_clearing { time } else { Time::NEVER };

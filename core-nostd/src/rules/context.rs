@@ -8,7 +8,7 @@ use super::{Rules, alarm, condition, pattern, silence, window};
 use crate::program::{Rule, RuleId, RuleKind};
 use crate::state::{Flag, ItemId, NONE, RuleLayout, Slot};
 use crate::time::{Moment, NEVER, Placed, SiteTime, TOLERANCE};
-use crate::{Alert, Cause, Evidence, Kind, Loss, LossKind, Micros, Sink, Timestamp, Trace, TraceEvent};
+use crate::{Alert, Cause, Evidence, Kind, Loss, LossKind, Micros, Review, Sink, Timestamp, Trace, TraceEvent};
 
 pub(crate) struct Context<'a, 'm> {
     pub rules: &'a mut Rules<'m>,
@@ -211,6 +211,23 @@ impl<'a, 'm> Context<'a, 'm> {
             RuleKind::Pattern(pattern) => pattern::see(self, pattern),
             RuleKind::Silence(_) => {}
         }
+    }
+
+    pub fn withdraw(&mut self) {
+        self.emit(Kind::Cleared, Basis::LATEST, self.moment.time.site);
+    }
+
+    /// Acts on an edit of the rule. Whatever that makes overdue happens now.
+    pub fn review(&mut self, review: &Review) {
+        let was_raised = self.slot().is_announced.is_on();
+        if let (RuleKind::When(when), true) = (&self.rule.kind, review.is_changed && self.slot().is_heard.is_on()) {
+            self.moment.time.sensor = self.moment.time.sensor.max(self.slot().time);
+            condition::review(self, when, review.has_new_fields);
+        }
+        if review.is_reissued && was_raised && self.slot().is_announced.is_on() {
+            self.emit(Kind::Raised, Basis::LATEST, self.moment.time.site);
+        }
+        self.expire_overdue();
     }
 
     /// Copies what the key has said into one of the rule's rows: just the current reading, or all its latest values.

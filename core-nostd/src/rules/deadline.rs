@@ -260,6 +260,23 @@ impl Context<'_, '_> {
         }
     }
 
+    /// Fires the timers that an edit has put in the past, at the present.
+    pub fn expire_overdue(&mut self) {
+        let (rule, key, moment) = (self.rule_index, self.key, self.moment);
+        while let Some((timer, _)) = self.rules.first_timer(rule, key, |due| due.delayed).filter(|(timer, due)| {
+            due.delayed < self.rules.clock.watermark && matches!(timer.purpose, Purpose::Lapse | Purpose::Announce)
+        }) {
+            // It must not stay due on a timeline that lags.
+            let time =
+                Time { sensor: moment.time.sensor.max(timer.time.sensor), site: moment.time.site.max(timer.time.site) };
+            (self.moment, self.cause) = (Moment { time, ..moment }, Cause::Deadline);
+            if let (Purpose::Lapse, RuleKind::Silence(_)) = (timer.purpose, self.rule.kind) {
+                self.moment = self.moment.later_by(silence::GRACE);
+            }
+            self.expire(timer.purpose, 0, true);
+        }
+    }
+
     /// Fires the timers up to a `time` on the sensor's timeline, which has been reached before they were due.
     #[cold]
     pub fn expire_overtaken(&mut self, time: Micros) {

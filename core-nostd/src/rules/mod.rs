@@ -15,6 +15,7 @@ mod expression;
 pub(crate) mod number;
 pub(crate) mod pattern;
 mod prefilter;
+mod proof;
 pub(crate) mod silence;
 mod trace;
 pub(crate) mod window;

@@ -9,7 +9,7 @@ use crate::time::{Moment, Placed, SiteClock, Time};
 use crate::{Micros, TraceEvent};
 
 /// A reading exactly at the end of the allowed time is in time, so the deadline is just after.
-const GRACE: Micros = 1;
+pub(super) const GRACE: Micros = 1;
 
 /// A silence has no use for the sensor's clock.
 pub(super) fn moment(clock: &SiteClock, site: Micros) -> Moment {

@@ -70,7 +70,7 @@ impl Rules<'_> {
         while let Some(binding) = next {
             next = self.values.next_binding(&binding);
             let rule = usize::from(binding.rule);
-            if !binding.triggers.is_on() || self.store.layouts[rule].is_retired.is_on() {
+            if !binding.triggers.is_on() {
                 continue;
             }
             match key {

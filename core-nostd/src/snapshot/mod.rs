@@ -7,7 +7,9 @@
 mod record;
 mod restore;
 mod restore_slot;
+mod state;
 mod write;
 
 pub use self::record::*;
 pub use self::restore::Restoring;
+pub use self::state::KeyState;

@@ -212,6 +212,8 @@ pub struct Slot {
     pub is_active: bool,
     pub is_announced: bool,
     pub is_stale: bool,
+    /// Only while its alarm is unproven.
+    pub windows_full_at: Option<Bounded>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -90,6 +90,8 @@ impl Context<'_, '_> {
         slot.withheld_until = Bounded::or_never(stored.withheld_until);
         (slot.is_heard, slot.is_active) = (stored.is_heard.into(), stored.is_active.into());
         (slot.is_announced, slot.is_stale) = (stored.is_announced.into(), stored.is_stale.into());
+        (slot.is_unproven, slot.windows_full_at) =
+            (stored.windows_full_at.is_some().into(), stored.windows_full_at.map_or(0, |time| time.0));
         if program.stages[usize::from(self.rule.stage)] == Stage::Input {
             slot.delay = restore::delay(&program, stored.delay);
         }

@@ -58,8 +58,7 @@ pub(crate) struct RuleLayout {
     pub has_calendars: Flag,
     /// Nothing in a key's own readings has it judged.
     pub needs_no_reading: Flag,
-    /// It is about to be removed, and judges nothing more.
-    pub is_retired: Flag,
+    _padding: u8,
     /// The length of its copies of a reading: see [`LatestValues::row_words`].
     pub row_words: u32,
     /// A key's record is its trail, its medians' values, then an [`Edge`] or [`CountChanges`] if it has one.

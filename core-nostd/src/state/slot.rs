@@ -46,7 +46,11 @@ pub(crate) struct Slot {
     pub runs: List,
     /// How many matched events those runs hold.
     pub events: u32,
-    _padding: u32,
+    /// Its alarm was raised under another condition, and only known values may clear it.
+    pub is_unproven: Flag,
+    _padding: [u8; 3],
+    /// On the sensor's timeline: when the windows that such an edit brought have their full length.
+    pub windows_full_at: Micros,
     /// When the condition began to hold, or in an active alarm the clearing condition. For a silence,
     /// `sensor` is the listening time at which it began.
     pub since: Time,

@@ -11,7 +11,7 @@ pub struct Workspace {
     pub(super) tag_name: String,
     pub(super) tag_value: String,
     pub survey: FieldSurvey,
-    pub(super) repeats: Repeats,
+    pub(in crate::decode) repeats: Repeats,
 }
 
 impl Workspace {

@@ -249,6 +249,7 @@ impl Migration<'_> {
             is_active: slot.active,
             is_announced: slot.announced,
             is_stale: false,
+            windows_full_at: None,
         }
     }
 
