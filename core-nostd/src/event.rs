@@ -116,6 +116,8 @@ pub enum LossKind {
     WindowThinned(RuleId),
     /// A reading's place in the order. This much lateness would have saved it.
     Late(InputId, #[serde(with = "as_micros")] Duration),
+    /// The rest of a reading's wait for earlier ones, for want of room.
+    Rushed,
     /// A reading's stamp, which cannot be right. Its arrival time is used.
     WrongStamp(InputId),
     /// A sensor's clock was set back, and is now followed.

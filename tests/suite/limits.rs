@@ -80,6 +80,30 @@ fn a_flood_keeps_no_new_sensor_out() {
     }
 }
 
+#[test]
+fn ids_that_send_one_message_of_several_readings_are_one_offs() {
+    let flood = (0..100).map(|n| reading(n, format!("junk{n}"), json!([{ "v": 1 }, { "v": 2 }])));
+    let found = run(
+        "[limits]\nkeys = 20\n[[rule]]\nname = 'r'\nwhen = 'v > 60'",
+        flood.chain([reading(500, "new", json!({ "v": 70 }))]),
+    );
+    assert_eq!(briefs(&found.alerts), ["12:00:00.500 raised r new"]);
+}
+
+#[test]
+fn the_keys_fill_with_working_sensors_however_many_are_polled() {
+    let readings = (0..4 * 10_000).map(|n| reading(n, n % 10_000, 70));
+    let found = run("[limits]\nkeys = 32\n[[rule]]\nname = 'r'\nwhen = 'value > 60'\ncount = 2", readings);
+    assert!(found.alerts.len() >= 31, "{}", found.alerts.len());
+}
+
+#[test]
+fn every_alarm_that_is_no_longer_watched_is_named() {
+    let found =
+        run("[limits]\nkeys = 10\n[[rule]]\nname = 'r'\nwhen = 'value > 60'", (0..1010).map(|n| reading(n, n, 70)));
+    assert_eq!(found.notices.iter().filter_map(|notice| notice["alarms"].as_array()).flatten().count(), 1000);
+}
+
 fn by_sensor(found: &Gathered) -> BTreeMap<String, Vec<String>> {
     let mut alerts = BTreeMap::<_, Vec<_>>::new();
     for (alert, brief) in found.alerts.iter().zip(briefs(&found.alerts)) {
@@ -227,5 +251,6 @@ fn a_full_pool_of_held_readings_loses_none() {
         "lateness = '1h'\n[limits]\nheld = 4\n[[rule]]\nname = 'r'\nsteps = [{ begin = 'a', where = 'value > 0' }]",
         (0..50).map(|n| reading(n, n % 3, 1)),
     );
-    assert_eq!((found.alerts.len(), codes(&found).len()), (50, 0));
+    assert_eq!((found.alerts.len(), codes(&found)), (50, vec!["held-full"]));
+    assert_eq!(found.alerts[0]["degraded"], true);
 }

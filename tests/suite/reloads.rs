@@ -140,6 +140,12 @@ fn windows_keep_their_samples() {
 }
 
 #[test]
+fn windows_that_are_given_less_room_keep_their_sums() {
+    let sum = |points: i32| format!("r: when = 'last and sum(v, 15s) != 16'\n[limits]; points = {points}");
+    check(&sum(100), &["a 1"; 25].join("|"), &sum(2), "a v=2 last=true", &[]);
+}
+
+#[test]
 fn a_new_rule_starts_from_what_is_known() {
     let before = "old: when = 'v > 5'";
     let after = "old: when = 'v > 5'\nnew: when = 'v > 1'\nquiet: silent_for = '2500ms'\nany: steps = [{ begin = 'a', where = 'v > 1' }]\nshop: when = \"of('b', v) == 1\"";

@@ -130,7 +130,7 @@ fn state_that_cannot_be_read_is_not_taken_for_none() {
 fn the_firmware_image_in_the_cores_tests_is_that_of_its_configuration() {
     let image = edgecep::cli::compile::image(
         &edgecep::compile::Rulebook::load(&path("configs/firmware.toml")).unwrap(),
-        14_848,
+        edgecep::cli::compile::BOARD_RAM,
     )
     .unwrap();
     assert_eq!(image, std::fs::read(path("core-nostd/tests/firmware.rules")).unwrap());

@@ -23,7 +23,7 @@ fn rules() -> String {
 }
 
 fn image(config: &str) -> Vec<u8> {
-    edgecep::cli::compile::image(&book(config), 14_848).unwrap()
+    edgecep::cli::compile::image(&book(config), edgecep::cli::compile::BOARD_RAM).unwrap()
 }
 
 impl Board {

@@ -39,6 +39,18 @@ impl Notice {
         self
     }
 
+    fn with_unwatched(mut self, alarms: &[(String, String)]) -> Notice {
+        let names: Vec<_> =
+            alarms.iter().take(5).map(|(rule, key)| format!("`{rule}` for `{}`", excerpt(key))).collect();
+        let more = if alarms.len() > names.len() {
+            format!(" and {} more", alarms.len() - names.len())
+        } else {
+            String::new()
+        };
+        self.message += &format!("; raised, and no longer watched: {}{more}", names.join(", "));
+        self.with_alarms(alarms.iter().map(|(rule, key)| (&**rule, &**key)))
+    }
+
     /// Lists the first of some alarms, given as rule and key.
     pub fn with_alarms<'a>(self, alarms: impl Iterator<Item = (&'a str, &'a str)>) -> Notice {
         let alarms = alarms.take(MAX_LISTED_ALARMS).map(|(rule, key)| serde_json::json!({ "rule": rule, "key": key }));
@@ -60,8 +72,8 @@ struct Tally {
 
 #[derive(Default)]
 pub struct Notices {
-    /// The first of the alarms that displaced keys had raised, as rule and key, and how many there are.
-    unwatched: (Vec<(String, String)>, usize),
+    /// The alarms that displaced keys had raised, as rule and key.
+    unwatched: Vec<(String, String)>,
     tallies: BTreeMap<Trouble, Tally>,
     next_due: Option<Micros>,
 }
@@ -94,10 +106,8 @@ impl Notices {
 
     pub fn note_loss(&mut self, book: &Rulebook, loss: Loss<'_>) {
         if let LossKind::AlarmUnwatched(rule) = loss.kind {
-            let (rule, (listed, count)) = (book.rule(rule), &mut self.unwatched);
-            if rule.audience == Audience::Everyone {
-                listed.extend((*count < MAX_LISTED_ALARMS).then(|| (rule.name.value.clone(), loss.key.into())));
-                *count += 1;
+            if book.rule(rule).audience == Audience::Everyone {
+                self.unwatched.push((book.rule(rule).name.value.clone(), loss.key.into()));
             }
             return;
         }
@@ -106,6 +116,12 @@ impl Notices {
         self.note_weighted((code, subject), weight, || {
             Notice::new(code, describe_loss(book, loss)).with("sensor", excerpt(loss.key))
         });
+    }
+
+    /// A notice that cannot wait for its turn, since its list of alarms is full.
+    pub fn take_full(&mut self) -> Option<Notice> {
+        let alarms = (self.unwatched.len() >= MAX_LISTED_ALARMS).then(|| std::mem::take(&mut self.unwatched))?;
+        Some(Notice::new(KEY_DISPLACED, "sensors were forgotten for want of room").with_unwatched(&alarms))
     }
 
     /// When [`Notices::take_due`] next has something to give.
@@ -122,16 +138,8 @@ impl Notices {
             if tally.unsent > 1 {
                 notice.message += &format!(" (and {} more like it)", tally.unsent - 1);
             }
-            if notice.code == KEY_DISPLACED && self.unwatched.1 > 0 {
-                let (listed, count) = std::mem::take(&mut self.unwatched);
-                let names: Vec<_> =
-                    listed.iter().take(5).map(|(rule, key)| format!("`{rule}` for `{}`", excerpt(key))).collect();
-                let more =
-                    if count > names.len() { format!(" and {} more", count - names.len()) } else { String::new() };
-                notice.message += &format!("; raised, and no longer watched: {}{more}", names.join(", "));
-                notice = notice
-                    .with("alarms_unwatched", count)
-                    .with_alarms(listed.iter().map(|(rule, key)| (&**rule, &**key)));
+            if notice.code == KEY_DISPLACED && !self.unwatched.is_empty() {
+                notice = notice.with_unwatched(&std::mem::take(&mut self.unwatched));
             }
             (tally.unsent, tally.quiet_until) = (0, now.saturating_add(INTERVAL));
             due.push(notice);
@@ -159,6 +167,7 @@ fn classify(kind: LossKind) -> Trouble {
         LossKind::RunDropped(rule) => ("run-dropped", rule.into()),
         LossKind::WindowThinned(rule) => ("window-thinned", rule.into()),
         LossKind::Late(input, _) => ("reading-late", input.into()),
+        LossKind::Rushed => ("held-full", 0),
         LossKind::WrongStamp(input) => ("stamp-wrong", input.into()),
         LossKind::ClockSetBack(input) => ("clock-set-back", input.into()),
     }
@@ -182,7 +191,10 @@ pub fn describe_loss(book: &Rulebook, loss: Loss<'_>) -> String {
             )
         }
         LossKind::KeyDisplaced => {
-            format!("`{key}` was forgotten for want of room: all {} keys are in use", limits.keys)
+            format!(
+                "`{key}` was forgotten for want of room; raise `{}` under [limits]",
+                setting(book.config.limits.keys, "keys")
+            )
         }
         LossKind::AlarmUnwatched(rule) => {
             format!("the alarm `{}` for `{key}` is no longer watched", book.rule(rule).name.value)
@@ -206,6 +218,17 @@ pub fn describe_loss(book: &Rulebook, loss: Loss<'_>) -> String {
             book.rule(rule).name.value,
             limits.points
         ),
+        LossKind::Rushed => format!(
+            "a reading of `{key}` was matched before earlier ones could overtake it: `held` is {}; raise `{}` under [limits]",
+            limits.held,
+            setting(book.config.limits.held, "held")
+        ),
+        LossKind::Late(id, delay) if delay.as_micros() as Micros <= book.input_of(id).lateness => {
+            format!(
+                "a reading of `{key}` came within the `lateness` of input `{}`, but a later one had been matched early",
+                input(id)
+            )
+        }
         LossKind::Late(id, delay) => {
             let delay = delay.as_micros() as Micros;
             let enough = Length(((delay + SECOND - 1) / SECOND * SECOND).max(book.input_of(id).lateness + SECOND));

@@ -10,6 +10,9 @@ use crate::config::rule::Audience;
 use crate::diagnostic::{Diagnostic, Span, UsageError};
 use crate::units::{Size, counted, parse_size};
 
+/// The arena of the firmware in `boards/lm3s6965`.
+pub const BOARD_RAM: u64 = 14_848;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The configuration, in TOML or JSON
@@ -17,11 +20,9 @@ pub struct Arguments {
     /// The rule image to write [default: the configuration's name, with .rules]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The RAM that the firmware has for the rules' state. Limits that are not set follow from it
-    ///
-    /// The default is that of the Cortex-M3 firmware in boards/lm3s6965.
-    #[arg(long, value_name = "SIZE", default_value = "14.5KiB", value_parser = size)]
-    ram: u64,
+    /// The RAM that the firmware has for the rules' state, which sets the other limits [default: 14.5KiB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    ram: Option<u64>,
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
@@ -92,20 +93,25 @@ pub fn image(book: &Rulebook, ram: u64) -> anyhow::Result<Vec<u8>> {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let book = Rulebook::load(&arguments.config)?;
+    let (book, ram) = (Rulebook::load(&arguments.config)?, arguments.ram.unwrap_or(BOARD_RAM));
+    let program = firmware_program(&book, ram);
+    let needed = room::engine_bytes(&program, program.limits).map_err(|error| anyhow::anyhow!("{error:?}"))?;
+    if needed > ram && arguments.ram.is_some() {
+        return Err(
+            UsageError::new(format!("these rules and limits need {needed} bytes of RAM, and --ram is {ram}")).into()
+        );
+    } else if needed > ram {
+        eprintln!("warning: these rules and limits need more than {} of RAM; give the board's with --ram", Size(ram));
+    }
     let (image, output) =
-        (image(&book, arguments.ram)?, arguments.output.unwrap_or_else(|| arguments.config.with_extension("rules")));
+        (image(&book, ram)?, arguments.output.unwrap_or_else(|| arguments.config.with_extension("rules")));
     std::fs::write(&output, &image).with_context(|| format!("cannot write {}", output.display()))?;
     let rules = counted(book.config.rules.len(), "rule");
-    let program = firmware_program(&book, arguments.ram);
-    let ram = room::engine_bytes(&program, program.limits).map_err(|error| anyhow::anyhow!("{error:?}"))?;
-    println!("{}: {rules} in {} bytes of flash; their state takes {ram} bytes of RAM", output.display(), image.len());
+    println!(
+        "{}: {rules} in {} bytes of flash; their state takes {needed} bytes of RAM",
+        output.display(),
+        image.len()
+    );
     println!("That is room for {}.", super::check::room(&program));
-    if ram > arguments.ram {
-        eprintln!(
-            "warning: that is more than {}; give the board's RAM with --ram, or lower the limits",
-            Size(arguments.ram)
-        );
-    }
     Ok(())
 }

@@ -143,7 +143,9 @@ impl<'a> RuleBuilder<'a> {
 
     pub fn push(&mut self, expr: Expr, text: &str) -> ExprId {
         self.out.exprs.push(expr);
-        self.out.expr_texts.push(text.into());
+        let text = self.out.distinct_texts.get(text).cloned().unwrap_or_else(|| text.into());
+        self.out.distinct_texts.insert(text.clone());
+        self.out.expr_texts.push(text);
         (self.out.exprs.len() - 1) as ExprId
     }
 

@@ -4,8 +4,8 @@ use edgecep_core::program::{Limits, Program, RuleKind};
 
 use super::{Compiled, FieldOrigin, room};
 use crate::alert::MAX_READINGS;
-use crate::config::Config;
 use crate::config::input::Format;
+use crate::config::{Config, LimitSettings};
 use crate::status::{MAX_LISTED, MAX_VALUES};
 
 const MIB: u64 = 1 << 20;
@@ -42,16 +42,18 @@ impl MemoryPlan {
     /// It may come to more than `memory`, if the least limits take that.
     pub fn new(
         config: &Config,
+        settings: &LimitSettings,
         compiled: &Compiled,
         program: &Program<'_>,
     ) -> Result<MemoryPlan, edgecep_core::SetupError> {
-        let settings = &config.limits;
         let (memory, message) = (settings.memory.unwrap_or(DEFAULT_MEMORY), settings.message_bytes as u64);
         let batch = (MIB + 4 * message).min(memory / 48).max(2 * message);
         let has_births = config.inputs.iter().any(|input| input.format == Format::Sparkplug);
         let births = if has_births { (memory / 4).min(256 * MIB) + 2 * MIB } else { 0 };
         let text: usize = config.sources.files.iter().map(|file| file.text.len()).sum();
-        let rules = BYTES_PER_SOURCE_BYTE * text as u64 + BYTES_PER_RULE * program.rules.len() as u64;
+        let rules = BYTES_PER_SOURCE_BYTE * text as u64
+            + BYTES_PER_RULE * program.rules.len() as u64
+            + 3 * table_bytes(compiled, program);
         // A message is received and parsed. Its readings are drafted, put in order and journalled.
         let messages = 3 * message + 3 * batch;
         let alerts = COPIES_OF_AN_ALERT * largest_alert(compiled, program, settings.text_bytes);
@@ -72,6 +74,13 @@ impl MemoryPlan {
             birth_bytes: births.saturating_sub(2 * MIB) as usize,
         })
     }
+}
+
+/// The tables that can be far larger than the text that they come from.
+fn table_bytes(compiled: &Compiled, program: &Program<'_>) -> u64 {
+    let texts: usize = compiled.distinct_texts.iter().map(|text| text.len() + 64).sum();
+    let conditions = size_of_val(program.exprs) + 16 * program.exprs.len() + texts;
+    (conditions + size_of_val(program.transitions) + size_of_val(program.guards) + size_of_val(program.counters)) as u64
 }
 
 /// Text may be escaped, at six bytes for one.

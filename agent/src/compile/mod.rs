@@ -128,7 +128,9 @@ impl Rulebook {
 
     fn plan_memory(&self) -> Result<MemoryPlan, Diagnostic> {
         let (settings, span) = (&self.config.limits, self.config.limits.span);
-        let plan = MemoryPlan::new(&self.config, &self.compiled, &self.program()).map_err(|error| match error {
+        let plan_with =
+            |settings: &LimitSettings| MemoryPlan::new(&self.config, settings, &self.compiled, &self.program());
+        let plan = plan_with(settings).map_err(|error| match error {
             SetupError::Invalid(core::Invalid::Rule(rule)) => self.rule(rule).name.span.error("this rule is too large"),
             _ => span.error("these limits are out of range"),
         })?;
@@ -138,7 +140,13 @@ impl Rulebook {
             let error = span.error(format!("these rules and limits need {needed}, and the most is {most}"));
             Err(error.help(if has_limits { "lower `keys`, `runs` or `points`" } else { "set `memory` under [limits]" }))
         } else if settings.memory.is_some_and(|memory| plan.total_bytes() > memory) {
-            let needed = plan.total_bytes().div_ceil(1 << 20);
+            // Some of the reserve grows with `memory` itself.
+            let mut needed = plan.total_bytes().div_ceil(1 << 20);
+            while let Ok(plan) = plan_with(&LimitSettings { memory: Some(needed << 20), ..*settings })
+                && plan.total_bytes() > needed << 20
+            {
+                needed = plan.total_bytes().div_ceil(1 << 20);
+            }
             let error = span.error(format!("with these rules and limits, the agent needs at least {needed}MiB"));
             Err(error.help(if has_limits {
                 "raise `memory`, or leave the other limits to follow from it"

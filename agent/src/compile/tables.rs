@@ -1,10 +1,11 @@
 //! The tables that compiling fills.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use edgecep_core::FieldId;
 use edgecep_core::program::{self as core, MAX_INPUTS};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::MessagePart;
 use super::columns::{ColumnNeed, CountNeed};
@@ -48,7 +49,9 @@ pub struct Compiled {
     /// What each of its rule fields is called in alerts.
     pub field_labels: Vec<String>,
     /// One for each of its condition nodes.
-    pub expr_texts: Vec<Box<str>>,
+    pub expr_texts: Vec<Arc<str>>,
+    /// The same, each once: the many nodes of a long list all have its text.
+    pub(super) distinct_texts: HashSet<Arc<str>>,
     /// One for each of its rules.
     pub rule_infos: Vec<RuleInfo>,
 }

@@ -1,7 +1,7 @@
 //! Receives the engine's events, and passes on those that should go out.
 
 use edgecep_core::program::RuleId;
-use edgecep_core::{Alert, Evidence, Kind, Loss, LossKind, Sink, SiteTime, Trace};
+use edgecep_core::{Alert, Evidence, Kind, Loss, LossKind, Sink, SiteTime, Timestamp, Trace};
 use serde::{Deserialize, Serialize};
 
 use super::{Memory, Output};
@@ -34,6 +34,7 @@ pub struct AlertSink<'a> {
     pub book: &'a Rulebook,
     pub state: &'a mut State,
     pub output: &'a mut dyn Output,
+    pub wall: Timestamp,
 }
 
 impl AlertSink<'_> {
@@ -60,6 +61,10 @@ impl Sink for AlertSink<'_> {
         }
         self.state.notices.note_loss(self.book, loss);
         self.output.loss(self.book, loss);
+        if let Some(notice) = self.state.notices.take_full() {
+            self.output
+                .publish(self.book, &self.state.renderer.notice(&self.book.config.gateway, &notice, self.wall, 0));
+        }
     }
 
     fn trace(&mut self, trace: &Trace<'_>) {

@@ -175,7 +175,8 @@ impl Pipeline {
         work: impl FnOnce(&mut Engine<'_>, &mut AlertSink<'_>) -> T,
     ) -> T {
         self.matcher.with_dependent_mut(|(book, _), engine| {
-            work(engine, &mut AlertSink { book, state: &mut self.state, output })
+            let wall = engine.wall_clock();
+            work(engine, &mut AlertSink { book, state: &mut self.state, output, wall })
         })
     }
 

@@ -19,6 +19,8 @@ use crate::waker::Waker;
 
 const MAX_CLIENTS: usize = 16;
 const MAX_REQUEST_BYTES: usize = 8 << 10;
+/// While responses of this much are on their way, no command gets another. The pages share theirs.
+const MAX_RESPONSE_BYTES: usize = 256 << 10;
 const CLIENT_LIFE: Duration = Duration::from_secs(5);
 const PAGES_LIFE: Duration = Duration::from_secs(1);
 /// On a board with one core, a greedy client must leave it to the agent.
@@ -70,9 +72,14 @@ pub fn serve(
                 clients.drain(..(clients.len() + 1).saturating_sub(MAX_CLIENTS));
                 clients.extend(Client::new(socket, is_control));
             }
+            let mut room = MAX_RESPONSE_BYTES.saturating_sub(clients.iter().map(Client::response_bytes).sum());
             clients.retain_mut(|client| {
-                client.came.elapsed() < CLIENT_LIFE
-                    && server.attend(client).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+                let (before, must_wait) =
+                    (client.response_bytes(), room == 0 && client.response.is_none() && client.is_control);
+                let stays =
+                    must_wait || server.attend(client).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+                room = (room + before).saturating_sub(client.response_bytes());
+                stays && client.came.elapsed() < CLIENT_LIFE
             });
             std::thread::sleep(BREATH);
         }
@@ -81,6 +88,10 @@ pub fn serve(
 }
 
 impl Client {
+    fn response_bytes(&self) -> usize {
+        self.response.as_ref().filter(|_| self.is_control).map_or(0, |(bytes, _)| bytes.len())
+    }
+
     fn new(socket: OwnedFd, is_control: bool) -> Option<Client> {
         rustix::fs::fcntl_setfl(&socket, rustix::fs::OFlags::NONBLOCK).ok()?;
         Some(Client { stream: socket.into(), is_control, came: Instant::now(), request: Vec::new(), response: None })

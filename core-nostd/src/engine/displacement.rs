@@ -6,6 +6,7 @@
 
 use super::Engine;
 use crate::program::Limits;
+use crate::state::key_hash;
 use crate::{Cause, Loss, LossKind, Micros, SECOND, Sink};
 
 /// For how many newcomers one key that comes back keeps the older one-offs safe. Not all are remembered.
@@ -44,12 +45,13 @@ impl Engine<'_> {
             return Some(Admission { key, is_steady: false, is_back: false });
         }
         let keys = &mut self.rules.keys;
-        let visits = keys.ghosts.visits(name);
-        keys.ghosts.contested = if visits > 0 { CONTESTED_NEWCOMERS } else { keys.ghosts.contested.saturating_sub(1) };
+        let visits = keys.ghosts.visits(key_hash(name.as_bytes()));
+        keys.ghosts.contested =
+            keys.ghosts.contested.saturating_sub(1).max(if visits > 0 { CONTESTED_NEWCOMERS } else { 0 });
         let one_off = keys.newest_one_off().filter(|_| keys.ghosts.contested > 0).or_else(|| keys.oldest_one_off());
         let key = match one_off {
             Some(key) => {
-                keys.ghosts.put(keys.ghosts.after_visit(keys.name(key)));
+                keys.ghosts.note_visit(key_hash(keys.name_as_bytes(key)));
                 key
             }
             None if self.rules.program.names_key(name) => {

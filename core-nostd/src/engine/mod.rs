@@ -250,9 +250,14 @@ impl<'m> Engine<'m> {
             None if self.rules.audience(input, reading.key, values.clone()).all == 0 => return None,
             None => self.admit(reading.key, sink)?,
         };
+        // Several readings in one message do not make a key steady.
+        let is_same_message = self.rules.keys[key].one_off != 0
+            && self.rules.keys[key].last_heard == self.rules.clock.listened()
+            && (self.is_mid_message
+                || (reading.digest != 0 && reading.digest == self.rules.keys.source(key, input).digest));
         let mut placed = self.place(key, &reading, sink);
         placed.is_part = (self.is_mid_message || reading.is_followed).into();
-        if known.is_some() && !placed.is_repeat.is_on() {
+        if known.is_some() && !is_same_message && !placed.is_repeat.is_on() {
             self.rules.keys.hear(key, self.rules.clock.listened());
         }
         self.rules.clock.outage.active_at = self.rules.clock.now;

@@ -5,7 +5,7 @@ use crate::program::Stage;
 use crate::rules::{RuleHashes, Waited};
 use crate::state::{ItemId, bits};
 use crate::time::Placed;
-use crate::{Micros, Sink, Values};
+use crate::{Loss, LossKind, Micros, Sink, Values};
 
 /// One that was placed by its arrival in a backlog goes where it came.
 fn order_on_timeline(reading: &Placed) -> Micros {
@@ -77,7 +77,9 @@ impl Engine<'_> {
         if let Some(longest) = self.buffer.longest_queue().filter(|_| self.buffer.quota.is_full())
             && (longest != queue || has_earlier(self))
         {
+            self.buffer.degrade_first(longest);
             self.release(longest, sink);
+            self.report_rushed(self.stage_and_key(longest).1, sink);
         }
         if self.buffer.insert(queue, *reading, order, values.clone()) {
             return self.schedule_queue(queue);
@@ -85,7 +87,14 @@ impl Engine<'_> {
         while has_earlier(self) {
             self.release(queue, sink);
         }
-        self.rules.deliver((stage, key), reading, Waited::Yes, values, sink);
+        let mut rushed = *reading;
+        rushed.is_degraded = true.into();
+        self.rules.deliver((stage, key), &rushed, Waited::Yes, values, sink);
+        self.report_rushed(key, sink);
+    }
+
+    fn report_rushed(&self, key: usize, sink: &mut dyn Sink) {
+        sink.loss(Loss { key: self.rules.keys.name(key), kind: LossKind::Rushed });
     }
 
     /// A backlog that is larger than the buffer is sorted within a sliding window: the earliest go, with time.

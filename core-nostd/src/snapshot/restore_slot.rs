@@ -32,7 +32,8 @@ pub(super) struct SlotProgress {
     /// Its rule and key.
     pub place: (usize, usize),
     row: Option<usize>,
-    track: Option<usize>,
+    /// With whether its points have come to the back part.
+    track: Option<(usize, bool)>,
     /// A reference is held to it.
     path: ItemId,
 }
@@ -63,8 +64,10 @@ impl Context<'_, '_> {
                         changes.push(site.0);
                     }
                 }
-                (Record::Track(index, stored), _) => *track = self.restore_track(index.into(), &stored),
-                (Record::Point(point), _) => self.restore_point(*track, &point),
+                (Record::Track(index, stored), _) => {
+                    *track = self.restore_track(index.into(), &stored).map(|index| (index, false))
+                }
+                (Record::Point(point), _) => self.restore_point(track, &point),
                 (Record::Event(event), RuleKind::Pattern(pattern)) => *row = self.restore_event(pattern, path, &event),
                 (Record::Run(run), RuleKind::Pattern(pattern)) => self.restore_run(pattern, path, &run),
                 _ => {}
@@ -145,13 +148,14 @@ impl Context<'_, '_> {
         Some(index)
     }
 
-    fn restore_point(&mut self, track: Option<usize>, stored: &stored::Point) {
-        let Some(index) = track else { return };
+    fn restore_point(&mut self, track: &mut Option<(usize, bool)>, stored: &stored::Point) {
+        let Some((index, in_back)) = track else { return };
+        *in_back |= stored.begins_back;
+        let (index, in_back) = (*index, *in_back);
         let tracker = &self.rule.trackers.of(self.rules.program.trackers)[index];
         let place = self.layout().tracks(self.rule, self.key).start + index;
         let store = &mut self.rules.store;
         let before = window::extra_points(&store.tracks[place]);
-        let in_back = stored.begins_back || store.tracks[place].first_of_back != NONE;
         let mut point = Point::new(stored.value, stored.wall.0, stored.until.0);
         if let Some((samples, first_until, change)) = stored.thinned {
             (point.samples, point.first_until, point.change) = (samples, first_until.0, change);

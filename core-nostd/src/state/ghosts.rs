@@ -1,11 +1,13 @@
 //! Hashes of keys that were displaced before they were heard again, as in the ARC cache. One that comes back
 //! shows that the table turns over faster than real sensors report.
 
-use super::{Arena, keys};
+use super::Arena;
 
 const GHOSTS_PER_KEY: u64 = 8;
 /// The low bits of an entry, which count visits. An entry with none is empty.
 const VISITS: u32 = 3;
+/// Bits in which two hashes agree one time in 32.
+const SURVIVAL: u32 = 31 << 2;
 
 pub(crate) struct Ghosts<'m> {
     entries: &'m mut [u32],
@@ -23,15 +25,17 @@ impl<'m> Ghosts<'m> {
     }
 
     /// How often a key is known to have been here before.
-    pub fn visits(&self, name: &str) -> u32 {
-        let hash = keys::hash(name.as_bytes());
+    pub fn visits(&self, hash: u32) -> u32 {
         let entry = self.entries[self.index(hash)];
         if entry | VISITS == hash | VISITS { entry & VISITS } else { 0 }
     }
 
-    /// The entry for a key that is leaving.
-    pub fn after_visit(&self, name: &str) -> u32 {
-        keys::hash(name.as_bytes()) & !VISITS | (self.visits(name) + 1).min(VISITS)
+    /// Notes that the key with this hash is leaving. One that has come back outlasts several that have not.
+    pub fn note_visit(&mut self, hash: u32) {
+        let (entry, visits) = (self.entries[self.index(hash)], self.visits(hash));
+        if visits > 0 || entry & VISITS <= 1 || (hash ^ entry) & SURVIVAL == 0 {
+            self.put(hash & !VISITS | (visits + 1).min(VISITS));
+        }
     }
 
     pub fn put(&mut self, entry: u32) {

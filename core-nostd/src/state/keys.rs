@@ -9,6 +9,9 @@ use crate::program::Program;
 use crate::time::{SensorClock, SourceClock};
 use crate::{InputId, Micros};
 
+/// One record in this many keeps a one-off for much longer, so that some are heard again however many are polled.
+const LONG_STAY_EVERY: usize = 16;
+const LONG_STAY_TURNOVERS: u64 = 1024;
 const FIRST_BUCKETS: usize = 1024;
 /// Comes before every admission, so a vacant record is the first to be used again.
 const VACANT: u64 = 1;
@@ -171,7 +174,10 @@ impl<'m> Keys<'m> {
         self.records[key] = Key { head: head(name.as_bytes()), name_len: name.len() as u16, ..record };
         self.names[key * self.name_bytes..][..name.len()].copy_from_slice(name.as_bytes());
         self.link(key);
-        tournament::set(self.one_offs, key, record.one_off.wrapping_neg());
+        let stays_long =
+            record.one_off > VACANT && key.is_multiple_of(LONG_STAY_EVERY) && self.records.len() >= LONG_STAY_EVERY;
+        let extra = if stays_long { LONG_STAY_TURNOVERS * self.records.len() as u64 } else { 0 };
+        tournament::set(self.one_offs, key, record.one_off.saturating_add(extra).wrapping_neg());
         if record.one_off == VACANT + self.admitted {
             self.newest = key;
         }
@@ -219,8 +225,17 @@ impl<'m> Keys<'m> {
         let record = &mut self.records[key];
         (record.longest_pause, record.last_heard) = (record.longest_pause.max(listened - record.last_heard), listened);
         if record.one_off != 0 {
-            record.one_off = 0;
-            tournament::set(self.one_offs, key, 0);
+            self.make_steady(key);
+        }
+    }
+
+    #[cold]
+    fn make_steady(&mut self, key: usize) {
+        let newcomers_since = (VACANT + self.admitted).saturating_sub(core::mem::take(&mut self.records[key].one_off));
+        tournament::set(self.one_offs, key, 0);
+        // In another record it would have been displaced, and so may others be before their turn comes.
+        if newcomers_since >= self.records.len() as u64 {
+            self.ghosts.contested = self.ghosts.contested.max(u32::try_from(2 * newcomers_since).unwrap_or(u32::MAX));
         }
     }
 

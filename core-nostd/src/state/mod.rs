@@ -15,7 +15,7 @@ mod values;
 pub(crate) use self::arena::{Arena, Flag};
 pub(crate) use self::cell::{Cell, Misfit};
 pub(crate) use self::ghosts::Ghosts;
-pub(crate) use self::keys::{Key, Keys};
+pub(crate) use self::keys::{Key, Keys, hash as key_hash};
 pub use self::layout::Footprint;
 pub(crate) use self::layout::{RuleLayout, RuleStore};
 pub(crate) use self::pool::{ItemId, Links, List, NONE, Pool, Quota};

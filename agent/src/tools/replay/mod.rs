@@ -233,7 +233,8 @@ fn stream<O: Observer>(table: &Table<'_>, player: &mut Player<O>, progress: &Pro
 }
 
 fn sort_and_play<O: Observer>(table: &Table<'_>, player: &mut Player<O>, progress: &Progress) -> Pass {
-    let (mut sorter, mut sorted) = (Sorter::default(), Ok(()));
+    let (mut sorter, mut sorted) =
+        (Sorter::new().context("this table is out of order, and there is no memory to sort it")?, Ok(()));
     let pass = table.read(&mut |batch, bytes| {
         progress.set_position(bytes);
         sorted = sorter.add(batch);

@@ -50,6 +50,11 @@ impl Run {
 }
 
 impl Sorter {
+    /// Fails at once where the system would later refuse the memory, which would end the process.
+    pub fn new() -> io::Result<Sorter> {
+        memmap2::MmapMut::map_anon(4 * RUN_BYTES).map(|_| Sorter::default())
+    }
+
     pub fn add(&mut self, batch: &Batch) -> io::Result<()> {
         batch.readings().for_each(|reading| self.newest.push(reading));
         if self.newest.bytes() < self.run_bytes { Ok(()) } else { self.write_run() }
