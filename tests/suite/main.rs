@@ -3,6 +3,7 @@
 mod alerts;
 mod allocation;
 mod commands;
+mod delivery;
 mod diagnostics;
 mod examples;
 mod faults;

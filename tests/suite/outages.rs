@@ -1,7 +1,7 @@
 //! Outages, stalls and steps of the gateway's clock, one story at a time, on the simulation's gateway.
 
 use edgecep::decode::Message;
-use edgecep::durable::Delivery;
+use edgecep::durable::Receipt;
 use edgecep::units::{HOUR, MINUTE};
 use edgecep_core::SECOND;
 use edgecep_tests::simulation::World;
@@ -276,7 +276,7 @@ fn a_retained_message_is_news_after_an_outage_only_if_readings_may_have_been_los
         if !keeps_session {
             world.durable().begin_session();
         }
-        let delivery = (qos == 1).then_some(Delivery { packet_id: 1, is_repeat: false });
+        let delivery = (qos == 1).then_some(Receipt { packet_id: 1, is_repeat: false });
         world.durable().receive(Message { topic: "sensors/a", payload: b"0", retained: true }, delivery);
         world.run_for(SECOND);
         assert_eq!(story(&world).len(), 1 + usize::from(is_news), "{qos}, {keeps_session}");

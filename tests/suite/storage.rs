@@ -63,7 +63,7 @@ fn a_shelf_is_announced_survives_a_restart_and_ends_by_itself() {
 #[test]
 fn a_full_outbox_gives_up_its_oldest_and_says_so() {
     let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value > 8'\n[upstream]\noutbox_size = '16KiB'");
-    world.upstream_is_up = false;
+    world.upstream.is_down = true;
     (0..401).for_each(|n| say(&mut world, "a", if n % 2 == 0 { 9 } else { 1 }, SECOND));
     assert!(
         world
@@ -76,9 +76,7 @@ fn a_full_outbox_gives_up_its_oldest_and_says_so() {
             <= 16 << 10
     );
     restart(&mut world, 0);
-    world.upstream_is_up = true;
-    world.run_for(SECOND);
-    world.durable().report_losses();
+    world.upstream.is_down = false;
     world.run_for(SECOND);
     let (kept, notice) = (story(&world), world.notices("outbox-full")[0]);
     assert_eq!(
@@ -92,7 +90,7 @@ fn a_full_outbox_gives_up_its_oldest_and_says_so() {
 fn a_damaged_byte_costs_at_most_its_own_record_and_is_reported() {
     let prepare = || {
         let mut world = started("[[rule]]\nname = 'r'\nwhen = 'value > 8'");
-        (world.upstream_is_up, world.journal_bytes) = (false, 1 << 20);
+        (world.upstream.is_down, world.journal_bytes) = (true, 1 << 20);
         (0..20).for_each(|key| say(&mut world, &key.to_string(), 9, SECOND));
         restart(&mut world, 0);
         (20..40).for_each(|key| say(&mut world, &key.to_string(), 9, SECOND));
@@ -112,7 +110,7 @@ fn a_damaged_byte_costs_at_most_its_own_record_and_is_reported() {
     {
         let mut world = prepare();
         world.disk.platter().file_mut(name)[at] ^= 0x5a;
-        world.upstream_is_up = true;
+        world.upstream.is_down = false;
         world.start();
         world.run_for(SECOND);
         let (delivered, remembered) = (story(&world).len(), world.durable().state.pipeline.alarms().count());

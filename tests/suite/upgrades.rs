@@ -48,7 +48,7 @@ fn stored_now(set: &str) -> World {
         }
     };
     let mut world = golden_world(set);
-    world.upstream_is_up = false;
+    world.upstream.is_down = true;
     world.start();
     shelve(&mut world, "for", "a", 31, "in the checkpoint");
     golden_readings(&mut world, 0..25);
@@ -69,7 +69,7 @@ fn undelivered_ids(world: &World) -> Vec<String> {
 /// Returns the alerts that come after those that waited.
 fn go_on(mut world: World) -> Vec<Json> {
     let waiting = undelivered_ids(&world);
-    world.upstream_is_up = true;
+    world.upstream.is_down = false;
     world.start();
     golden_readings(&mut world, 40..80);
     let ids: Vec<_> = world.received.iter().map(|alert| alert["id"].as_str().unwrap()).collect();

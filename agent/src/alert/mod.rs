@@ -1,5 +1,6 @@
 //! The engine's alerts and the agent's notices, as JSON with a message and a topic.
 
+mod cut;
 mod json;
 mod message;
 mod notice;
@@ -8,6 +9,7 @@ mod readings;
 use edgecep_core::program::RuleId;
 use edgecep_core::{Alert, Evidence, Kind, Timestamp};
 
+pub use self::cut::{Rank, cut_to};
 pub use self::notice::{Notice, Notices, Trouble, describe_loss};
 pub use self::readings::{MAX_READINGS, Readings};
 use crate::compile::Rulebook;
@@ -15,7 +17,7 @@ use crate::config::rule::Audience;
 use crate::config::template::{Placeholder, TopicTemplate};
 
 /// The `rule` of every notice.
-pub const AGENT: &str = "edgecep";
+const AGENT: &str = "edgecep";
 
 /// An alert or a notice, ready to go out.
 #[derive(Clone, Copy, Debug)]

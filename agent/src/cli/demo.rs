@@ -12,7 +12,7 @@ use crate::compile::Rulebook;
 use crate::config::Sources;
 use crate::config::broker::{Broker, Protocol};
 use crate::daemon::{self, Controls, Daemon};
-use crate::mqtt::{Connection, Endpoint};
+use crate::mqtt::{Connection, Endpoint, LinkError};
 
 const RULES: &str = include_str!("demo.toml");
 const TICK: Duration = Duration::from_millis(500);
@@ -76,10 +76,9 @@ fn start_broker() -> anyhow::Result<SocketAddr> {
     Ok(listen)
 }
 
-fn connect_sensors(url: &str) -> Result<Connection, String> {
+fn connect_sensors(url: &str) -> Result<Connection, LinkError> {
     let broker = Broker { protocol: Some(Protocol::V311), ..Broker::from_url(url)? };
-    let endpoint =
-        Endpoint { broker, default_id: "sensors".into(), keeps_session: false, will: None, max_payload_bytes: 0 };
+    let endpoint = Endpoint::plain(broker, "sensors".into());
     let began = Instant::now();
     loop {
         match endpoint.connect() {
@@ -89,11 +88,12 @@ fn connect_sensors(url: &str) -> Result<Connection, String> {
     }
 }
 
-fn simulate(mut sensors: Connection) -> Result<(), String> {
+fn simulate(mut sensors: Connection) -> Result<(), LinkError> {
     for tick in 0..SENSORS[0].1.len() {
         std::thread::sleep(TICK);
         for (key, temperature) in SENSORS.iter().filter_map(|(key, series)| Some((key, series.get(tick)?))) {
             sensors.publish(
+                None,
                 &format!("sensors/{key}"),
                 format!(r#"{{"temperature":{temperature}}}"#).as_bytes(),
                 false,

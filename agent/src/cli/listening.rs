@@ -69,7 +69,7 @@ impl Listening {
         let filters = if self.topic.is_empty() {
             filters::of_inputs(&config.inputs)
         } else {
-            filters::disjoint(self.topic.iter().map(TopicPattern::filter))
+            filters::least(self.topic.iter().map(TopicPattern::filter))
         };
         Ok((config.source.broker, if filters.is_empty() { vec!["#".into()] } else { filters }))
     }

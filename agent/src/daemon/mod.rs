@@ -219,7 +219,7 @@ impl Daemon {
         self.coalesce_for = self
             .coalescer
             .pause_after(received, now)
-            .filter(|_| self.source.catch_up.is_listening() && !self.upstream.is_behind(&self.durable));
+            .filter(|_| self.source.catch_up.is_listening() && !self.upstream.delivery.is_behind(&self.durable));
     }
 
     fn commit_and_send(&mut self) {
@@ -236,18 +236,22 @@ impl Daemon {
             for_seconds: (self.durable.now() - link.changed_at) / SECOND,
             fault: link.fault.clone(),
         };
+        let delivery = &self.upstream.delivery;
         Status::of(
             &self.durable,
             self.started,
             of_link(&self.source.link),
-            of_link(&self.upstream.link),
-            self.upstream.delivered,
+            LinkStatus {
+                fault: self.upstream.link.fault.clone().or_else(|| delivery.fault.clone()),
+                ..of_link(&self.upstream.link)
+            },
+            delivery.delivered,
         )
     }
 
     fn send_status(&mut self, state: &str) {
         let heartbeat = self.status().heartbeat(state);
-        self.upstream.send_status(&mut self.durable, &heartbeat);
+        self.upstream.set_status(&self.durable, heartbeat);
     }
 
     fn answer(&mut self, ask: Ask) -> Answer {
@@ -291,7 +295,7 @@ impl Daemon {
                 log_rules(&book);
                 let (source, upstream) = settings::endpoints(&book.config, &self.state_dir);
                 self.source.reconfigure(&mut self.durable, source);
-                self.upstream.link.redirect(self.durable.now(), upstream);
+                self.upstream.reconfigure(self.durable.now(), upstream);
                 self.field_watch = FieldWatch::new(&self.durable);
                 self.check_memory_cap();
             }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::Config;
+use crate::config::broker::Broker;
 use crate::diagnostic::UsageError;
 use crate::mqtt::{self, Endpoint};
 use crate::status;
@@ -36,22 +37,14 @@ pub fn check(config: &Config) -> Result<(), UsageError> {
 /// The source's endpoint, then upstream's.
 pub fn endpoints(config: &Config, state_dir: &Path) -> (Endpoint, Endpoint) {
     let stem = mqtt::client_stem(&config.gateway, state_dir);
-    let source = Endpoint {
-        broker: config.source.broker.clone(),
-        default_id: format!("{stem}s"),
-        keeps_session: true,
-        will: None,
-        max_payload_bytes: config.limits.message_bytes,
-    };
+    let plain = |broker: &Broker, role: char| Endpoint::plain(broker.clone(), format!("{stem}{role}"));
     let will = config.upstream.status_topic.clone().map(|topic| (topic, status::last_will(&config.gateway)));
     (
-        source,
         Endpoint {
-            broker: config.upstream.broker.clone(),
-            default_id: format!("{stem}u"),
-            keeps_session: false,
-            will,
-            max_payload_bytes: 0,
+            keeps_session: true,
+            max_payload_bytes: config.limits.message_bytes,
+            ..plain(&config.source.broker, 's')
         },
+        Endpoint { will, needs_acknowledgements: true, ..plain(&config.upstream.broker, 'u') },
     )
 }

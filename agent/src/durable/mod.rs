@@ -3,6 +3,7 @@
 //! It has no socket, thread or clock, so a simulation can crash it at any write.
 
 pub mod format;
+mod queue;
 mod recovery;
 mod router;
 pub mod store;
@@ -15,13 +16,14 @@ use edgecep_core::snapshot::Bounded;
 use edgecep_core::{Micros, SECOND, Timestamp};
 
 use self::format::Record;
+pub use self::queue::Queue;
 pub use self::router::{RecentAlert, Router, Watcher};
 use self::store::{Disk, DiskSpool, SPOOL_MEMORY_BYTES, Session, Store, SyncJob};
 use crate::alert::Notice;
 use crate::compile::Rulebook;
 use crate::decode::{Batch, Decoder, Message};
 use crate::pipeline::Pipeline;
-use crate::units::{MILLISECOND, MINUTE};
+use crate::units::{MILLISECOND, MINUTE, counted};
 
 /// The wall clock has been stepped, if it is further than this from where it should be.
 const WALL_TOLERANCE: Micros = 20 * MILLISECOND;
@@ -40,7 +42,7 @@ pub struct Clocks {
 
 /// How the broker marked a message that needs acknowledging.
 #[derive(Clone, Copy, Debug)]
-pub struct Delivery {
+pub struct Receipt {
     pub packet_id: u16,
     /// It may have been sent before.
     pub is_repeat: bool,
@@ -74,11 +76,13 @@ impl State {
             Record::WallClock { time, is_set } => self.pipeline.set_wall_clock(now, Timestamp(time), is_set),
             Record::SourceLost { since } => self.pipeline.source_lost(since, now),
             Record::SourceStalled => self.pipeline.backlog_unordered(),
+            Record::BacklogLost => self.pipeline.backlog_lost(),
             Record::SourceRestored => self.pipeline.source_restored(now, output),
             Record::Shelve { rule, key, length, reason } => {
                 self.pipeline.shelve(now, (rule, key), length.0, reason, output)
             }
             Record::Delivery(delivery) => self.session.note(delivery),
+            Record::Confirmed { unconfirmed } => self.session.keep_latest(unconfirmed as usize),
             Record::NewSession => {
                 self.session.start_afresh();
                 self.pipeline.backlog_lost();
@@ -142,6 +146,8 @@ pub struct DurablePipeline {
     alive_interval: Micros,
     batch: Batch,
     disk_fault_is_told: bool,
+    /// How many given-up alerts the last notice counted, and when the next may be made.
+    reported_losses: (u64, Micros),
 }
 
 impl DurablePipeline {
@@ -201,16 +207,22 @@ impl DurablePipeline {
         self.record(Record::SourceStalled);
     }
 
+    /// Another client has had some of the readings of the outage.
+    pub fn backlog_lost(&mut self) {
+        self.record(Record::BacklogLost);
+    }
+
     pub fn source_restored(&mut self) {
         self.record(Record::SourceRestored);
     }
 
     /// Takes in a message, unless it is one that the broker repeats after a lost acknowledgement.
-    pub fn receive(&mut self, message: Message<'_>, delivery: Option<Delivery>) {
-        let identity = delivery.map(|delivery| store::delivery(delivery.packet_id, message));
-        if delivery
+    pub fn receive(&mut self, message: Message<'_>, receipt: Option<Receipt>) {
+        let identity = receipt.map(|receipt| store::delivery(receipt.packet_id, message));
+        let is_id_reused = receipt.is_some_and(|receipt| self.state.session.knows(receipt.packet_id));
+        if receipt
             .zip(identity)
-            .is_some_and(|(delivery, identity)| delivery.is_repeat && self.state.session.has_had(identity))
+            .is_some_and(|(receipt, identity)| receipt.is_repeat && self.state.session.has_had(identity))
         {
             self.traffic.repeats += 1;
             return;
@@ -227,11 +239,28 @@ impl DurablePipeline {
             self.record(Record::Birth(birth.into()));
         }
         let readings =
-            batch.of_message(delivery.is_none(), outcome.digest).map(|reading| Record::Reading(reading.into()));
-        self.record_all(readings.chain(identity.filter(|_| !batch.items.is_empty()).map(Record::Delivery)));
+            batch.of_message(receipt.is_none(), outcome.digest).map(|reading| Record::Reading(reading.into()));
+        self.record_all(
+            readings.chain(identity.filter(|_| is_id_reused || !batch.items.is_empty()).map(Record::Delivery)),
+        );
         self.batch = batch;
         if self.store.journal.pending_bytes() > FRAME_BYTES {
             self.store.commit(self.now);
+        }
+    }
+
+    /// A message has come that counts for nothing, and must not if it comes again.
+    pub fn pass_over(&mut self, message: Message<'_>, packet_id: u16) {
+        let delivery = store::delivery(packet_id, message);
+        if !self.state.session.has_had(delivery) {
+            self.record(Record::Delivery(delivery));
+        }
+    }
+
+    /// The broker has the acknowledgements of all but so many of the latest messages.
+    pub fn confirm_deliveries(&mut self, unconfirmed: u32) {
+        if self.state.session.has_ambiguous_before(unconfirmed) {
+            self.record(Record::Confirmed { unconfirmed });
         }
     }
 
@@ -314,11 +343,20 @@ impl DurablePipeline {
         self.announce(&notice.severity("critical"));
     }
 
-    /// Tells upstream of alerts that were given up. Call it once upstream takes alerts again.
-    pub fn report_losses(&mut self) {
-        let lost = self.store.outbox.take_lost();
-        let message = format!("the outbox was full, and gave up its {} oldest alerts", lost);
-        self.announce_with_alarms(Notice::new("outbox-full", message).with("count", lost));
+    fn has_losses_to_report(&self) -> bool {
+        let is_on_its_way = self.router.urgent.iter().any(|(code, _)| *code == router::OUTBOX_FULL);
+        self.store.outbox.lost() > 0 && !is_on_its_way && self.reported_losses.1 <= self.now
+    }
+
+    /// Tells of alerts that were given up. They stay counted on disk until upstream has the notice.
+    fn report_losses(&mut self) {
+        if self.has_losses_to_report() {
+            let lost = self.store.outbox.lost();
+            self.reported_losses = (lost, self.now + MINUTE);
+            let message =
+                format!("the outbox was full, and gave up {}, the least important first", counted(lost, "alert"));
+            self.announce_with_alarms(Notice::new(router::OUTBOX_FULL, message).with("count", lost));
+        }
     }
 
     /// Sends the notices that are due, and writes all that has happened. Only after this may the
@@ -330,7 +368,7 @@ impl DurablePipeline {
         if std::mem::replace(&mut self.disk_fault_is_told, self.store.fault.is_some()) != self.store.fault.is_some() {
             notices.push(match &self.store.fault {
                 Some(fault) => Notice::new(
-                    "disk-failed",
+                    router::DISK_FAILED,
                     format!(
                         "cannot write to the state directory ({fault}); alerts go on, but would not survive a restart"
                     ),
@@ -345,6 +383,10 @@ impl DurablePipeline {
             });
         }
         for notice in notices {
+            if let Some((_, failed)) = self.router.urgent.iter().find(|(code, _)| *code == router::DISK_FAILED) {
+                // Upstream has yet to hear of it, and now it can be made to last.
+                self.store.outbox.push(None, failed.topic.clone(), failed.payload.clone());
+            }
             self.announce(&notice);
             self.store.commit(self.now);
         }

@@ -151,6 +151,7 @@ impl DurablePipeline {
             alive_interval: super::ALIVE_INTERVALS.1,
             batch,
             disk_fault_is_told: false,
+            reported_losses: (0, 0),
         };
         durable.adopt_settings();
         durable.resume(book, boot_id, clocks)?;

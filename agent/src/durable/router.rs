@@ -1,11 +1,12 @@
 //! Where a running agent's alerts go: the outbox, the source broker, and whoever is watching.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use edgecep_core::Micros;
 use serde::{Deserialize, Serialize};
 
-use super::format::JournalPosition;
+use super::format::{JournalPosition, OutboxEntry};
 use super::store::{Outbox, Store};
 use crate::alert::Published;
 use crate::compile::Rulebook;
@@ -15,6 +16,8 @@ use crate::units::Rfc3339;
 /// A siren needs the newest alerts, not a long history.
 const MAX_LOCAL: usize = 256;
 const MAX_LOCAL_BYTES: usize = 256 << 10;
+pub(super) const DISK_FAILED: &str = "disk-failed";
+pub(super) const OUTBOX_FULL: &str = "outbox-full";
 const MAX_RECENT: usize = 50;
 
 /// An alert, as the status page lists it.
@@ -35,8 +38,11 @@ pub struct Router {
     position: JournalPosition,
     /// While the journal is replayed, the position of the last alert that the outbox already has.
     pub(super) replaying_past: Option<JournalPosition>,
-    /// Topics and payloads for the source broker.
-    pub local: VecDeque<(String, Vec<u8>)>,
+    /// Alerts for the source broker, and the number of the next.
+    pub(super) local: VecDeque<Rc<OutboxEntry>>,
+    pub(super) next_local: u64,
+    /// The latest of each notice that says that the outbox cannot be relied on. They go before it.
+    pub(super) urgent: VecDeque<(&'static str, Rc<OutboxEntry>)>,
     pub recent: VecDeque<RecentAlert>,
     pub alerts: u64,
     watcher: Watcher,
@@ -76,6 +82,8 @@ impl Router {
             position: (0, 0),
             replaying_past: None,
             local: VecDeque::new(),
+            next_local: 0,
+            urgent: VecDeque::new(),
             recent: VecDeque::new(),
             alerts: 0,
             watcher,
@@ -110,11 +118,26 @@ impl Output for Routing<'_> {
             return;
         }
         let template = if alert.is_shadow { &config.upstream.shadow_topic } else { &config.upstream.topic };
-        self.destination.push(position, alert.topic(template), String::from_utf8_lossy(alert.json).into_owned());
+        let payload = || String::from_utf8_lossy(alert.json).into_owned();
+        if let Some(code) = [DISK_FAILED, OUTBOX_FULL].into_iter().find(|&code| alert.is_notice() && alert.key == code)
+        {
+            router.urgent.retain(|(other, _)| *other != code);
+            router.urgent.push_back((
+                code,
+                Rc::new(OutboxEntry { number: 0, topic: alert.topic(template), payload: payload() }),
+            ));
+        } else {
+            self.destination.push(position, alert.topic(template), payload());
+        }
         if let Some(template) = config.source.alert_topic.as_ref().filter(|_| !alert.is_shadow) {
             let most = MAX_LOCAL.min(MAX_LOCAL_BYTES / alert.json.len() + 1);
             router.local.drain(..(router.local.len() + 1).saturating_sub(most));
-            router.local.push_back((alert.topic(template), alert.json.to_vec()));
+            router.local.push_back(Rc::new(OutboxEntry {
+                number: router.next_local,
+                topic: alert.topic(template),
+                payload: payload(),
+            }));
+            router.next_local += 1;
         }
         if config.status_listen.is_some() {
             let Published { kind, severity, rule, key, message, .. } = *alert;

@@ -4,6 +4,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use rumqttc::mqttbytes::{self as v4_bytes, v4};
 use rumqttc::v5::mqttbytes::{self as v5_bytes, v5};
 
+use super::error::{LinkError, Reason};
 use crate::config::broker::Protocol;
 use crate::durable::store::RECEIVE_MAXIMUM;
 
@@ -12,6 +13,8 @@ const SESSION_SECONDS: u32 = 30 * 86_400;
 /// Room for a topic and properties, beside the largest payload.
 const OVERHEAD_BYTES: usize = 70_000;
 const PUBLISH: u8 = 3;
+const PUBACK: u8 = 4;
+const DISCONNECT: u8 = 14;
 
 pub struct Publish {
     pub topic: Bytes,
@@ -32,23 +35,31 @@ pub struct Terms {
     pub max_packet_bytes: usize,
     pub keep_alive_seconds: Option<u16>,
     pub retains: bool,
+    /// It has QoS 1.
+    pub acknowledges: bool,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Verdict {
-    Accepted,
-    /// Sending it again would not help.
-    Refused(&'static str),
-    TryLater(String),
+impl Terms {
+    /// What MQTT 3.1.1 takes for granted.
+    pub const UNSTATED: Terms = Terms {
+        session_present: false,
+        receive_maximum: u16::MAX,
+        max_packet_bytes: usize::MAX,
+        keep_alive_seconds: None,
+        retains: true,
+        acknowledges: true,
+    };
 }
 
 pub enum Incoming {
     Accepted(Terms),
     WrongProtocol,
+    /// The broker will not have a will that is retained.
+    NoRetain,
     Publish(Publish),
-    PubAck(u16, Verdict),
-    /// For each filter, why it was refused, if it was.
-    SubAck(Vec<Option<String>>),
+    PubAck(u16, Result<(), Reason>),
+    /// For each filter, whether it has QoS 1, or else why it was refused.
+    SubAck(u16, Vec<Result<bool, String>>),
     Pong,
     Other,
 }
@@ -58,15 +69,16 @@ pub struct Hello {
     pub keep_alive_seconds: u16,
     pub keeps_session: bool,
     pub login: Option<(String, String)>,
-    /// A topic, and the retained message that the broker is to publish there if the agent dies.
+    /// A topic, and the message that the broker is to publish there if the agent dies.
     pub will: Option<(String, String)>,
+    pub retains_will: bool,
 }
 
 pub enum Outgoing<'a> {
     Connect(&'a Hello),
-    /// At QoS 1.
+    /// At QoS 1 if it has a packet id.
     Publish {
-        packet_id: u16,
+        packet_id: Option<u16>,
         topic: &'a str,
         payload: &'a [u8],
         retain: bool,
@@ -91,13 +103,14 @@ impl Codec {
     }
 
     /// Takes the next whole packet from `input`. An error says why the connection is over.
-    pub fn read(&mut self, input: &mut BytesMut) -> Result<Option<Incoming>, String> {
+    pub fn read(&mut self, input: &mut BytesMut) -> Result<Option<Incoming>, LinkError> {
         if self.skipping > 0 {
             let skipped = self.skipping.min(input.len());
             input.advance(skipped);
             self.skipping -= skipped;
         }
-        let malformed = |error: &dyn std::fmt::Display| format!("the broker sent a malformed packet: {error}");
+        let malformed =
+            |error: &dyn std::fmt::Display| LinkError::Other(format!("the broker sent a malformed packet: {error}"));
         match v4_bytes::check(input.iter(), self.max_payload_bytes + OVERHEAD_BYTES) {
             Err(v4_bytes::Error::InsufficientBytes(_)) => Ok(None),
             Err(v4_bytes::Error::PayloadSizeLimitExceeded(length)) if input[0] >> 4 == PUBLISH => {
@@ -108,6 +121,11 @@ impl Codec {
             Ok(_) if input[..] == [0x20, 2, 0, 1] => {
                 input.clear();
                 Ok(Some(Incoming::WrongProtocol))
+            }
+            Ok(header) if self.protocol == Protocol::V5 && matches!(input[0] >> 4, PUBACK | DISCONNECT) => {
+                read_reason(&input.split_to(header.frame_length()))
+                    .ok_or_else(|| malformed(&"it ends too soon"))?
+                    .map(Some)
             }
             Ok(_) => match self.protocol {
                 Protocol::V5 => from_v5(v5::Packet::read(input, None).map_err(|error| malformed(&error))?).map(Some),
@@ -120,7 +138,7 @@ impl Codec {
 
     /// Reads just enough of an oversized message to name and acknowledge it.
     fn skip_publish(&mut self, input: &BytesMut, length: usize) -> Option<Incoming> {
-        let body = 2 + input[1..].iter().take_while(|&&byte| byte & 0x80 != 0).count();
+        let body = body_start(input);
         let word = |at: usize| Some(u16::from_be_bytes(*input.get(at..)?.first_chunk()?));
         let topic = body + 2..body + 2 + usize::from(word(body)?);
         let packet_id = Some(word(topic.end)?).filter(|_| input[0] & 0b110 != 0);
@@ -136,20 +154,35 @@ impl Codec {
         }))
     }
 
-    pub fn write(&self, packet: Outgoing<'_>, output: &mut BytesMut) -> Result<(), String> {
+    pub fn write(&self, packet: Outgoing<'_>, output: &mut BytesMut) -> Result<(), LinkError> {
         match self.protocol {
-            Protocol::V5 => to_v5(packet).write(output, None).map(drop).map_err(|error| error.to_string()),
-            Protocol::V311 => to_v4(packet).write(output, usize::MAX).map(drop).map_err(|error| error.to_string()),
+            Protocol::V5 => to_v5(packet).write(output, None).map(drop).map_err(|error| error.to_string().into()),
+            Protocol::V311 => {
+                to_v4(packet).write(output, usize::MAX).map(drop).map_err(|error| error.to_string().into())
+            }
         }
     }
 }
 
-pub const ENDED: &str = "the broker ended the connection";
+fn body_start(packet: &[u8]) -> usize {
+    2 + packet[1..].iter().take_while(|&&byte| byte & 0x80 != 0).count()
+}
+
+/// Reads a PUBACK or a DISCONNECT of MQTT 5. rumqttc takes some that brokers do send for malformed.
+fn read_reason(packet: &[u8]) -> Option<Result<Incoming, LinkError>> {
+    let body = packet.get(body_start(packet)..)?;
+    let failure = |at: usize| body.get(at).copied().filter(|&code| code >= 0x80).map(Reason);
+    Some(match packet[0] >> 4 {
+        PUBACK => Ok(Incoming::PubAck(u16::from_be_bytes(*body.first_chunk()?), failure(2).map_or(Ok(()), Err))),
+        _ => Err(failure(0).map_or(LinkError::Closed, LinkError::Ended)),
+    })
+}
+
 const BAD_LOGIN: &str = "the broker refused the login: bad user name or password, or not authorized";
 const BAD_CLIENT_ID: &str = "the broker refused the client id: set `client_id`";
 
-fn from_v5(packet: v5::Packet) -> Result<Incoming, String> {
-    use v5::{ConnectReturnCode as Code, PubAckReason as Reason};
+fn from_v5(packet: v5::Packet) -> Result<Incoming, LinkError> {
+    use v5::ConnectReturnCode as Code;
     Ok(match packet {
         v5::Packet::Publish(v5::Publish { topic, payload, retain, dup, pkid, .. }) => Incoming::Publish(Publish {
             topic,
@@ -159,21 +192,8 @@ fn from_v5(packet: v5::Packet) -> Result<Incoming, String> {
             packet_id: (pkid != 0).then_some(pkid),
             oversize: None,
         }),
-        v5::Packet::PubAck(ack) => Incoming::PubAck(
-            ack.pkid,
-            match ack.reason {
-                Reason::Success | Reason::NoMatchingSubscribers => Verdict::Accepted,
-                Reason::NotAuthorized => Verdict::Refused("not authorized to publish to its topic"),
-                Reason::TopicNameInvalid => Verdict::Refused("its topic is not valid there"),
-                Reason::PayloadFormatInvalid => Verdict::Refused("its payload is not valid there"),
-                other => Verdict::TryLater(format!("{other:?}")),
-            },
-        ),
         v5::Packet::ConnAck(v5::ConnAck { code: Code::Success, session_present, properties }) => {
             let granted = properties.as_ref();
-            if granted.is_some_and(|granted| granted.max_qos == Some(0)) {
-                return Err("the broker offers only QoS 0, with which delivery cannot be confirmed".into());
-            }
             Incoming::Accepted(Terms {
                 session_present,
                 receive_maximum: granted.and_then(|granted| granted.receive_max).unwrap_or(u16::MAX),
@@ -182,33 +202,30 @@ fn from_v5(packet: v5::Packet) -> Result<Incoming, String> {
                     .map_or(usize::MAX, |bytes| bytes as usize),
                 keep_alive_seconds: granted.and_then(|granted| granted.server_keep_alive),
                 retains: granted.is_none_or(|granted| granted.retain_available != Some(0)),
+                acknowledges: granted.is_none_or(|granted| granted.max_qos != Some(0)),
             })
         }
         v5::Packet::ConnAck(refusal) => match refusal.code {
             Code::UnsupportedProtocolVersion | Code::RefusedProtocolVersion => Incoming::WrongProtocol,
-            Code::BadUserNamePassword | Code::NotAuthorized => return Err(BAD_LOGIN.into()),
-            Code::ClientIdentifierNotValid | Code::BadClientId => return Err(BAD_CLIENT_ID.into()),
-            Code::RetainNotSupported => {
-                return Err("the broker keeps no retained messages: set status_topic = false".into());
-            }
-            other => return Err(format!("the broker refused the connection: {other:?}")),
+            Code::BadUserNamePassword | Code::NotAuthorized => return Err(LinkError::Other(BAD_LOGIN.into())),
+            Code::ClientIdentifierNotValid | Code::BadClientId => return Err(LinkError::Other(BAD_CLIENT_ID.into())),
+            Code::RetainNotSupported => Incoming::NoRetain,
+            Code::QoSNotSupported => return Err(LinkError::CannotAcknowledge),
+            other => return Err(format!("the broker refused the connection: {other:?}").into()),
         },
-        v5::Packet::SubAck(ack) => Incoming::SubAck(
-            ack.return_codes
-                .iter()
-                .map(|code| (!matches!(code, v5::SubscribeReasonCode::Success(_))).then(|| format!("{code:?}")))
-                .collect(),
-        ),
-        v5::Packet::PingResp(_) => Incoming::Pong,
-        v5::Packet::Disconnect(goodbye) if goodbye.reason_code == v5::DisconnectReasonCode::SessionTakenOver => {
-            return Err("another client has connected with the same client id".into());
+        v5::Packet::SubAck(ack) => {
+            let grants = ack.return_codes.iter().map(|code| match code {
+                v5::SubscribeReasonCode::Success(qos) => Ok(*qos != v5_bytes::QoS::AtMostOnce),
+                refusal => Err(format!("{refusal:?}")),
+            });
+            Incoming::SubAck(ack.pkid, grants.collect())
         }
-        v5::Packet::Disconnect(goodbye) => return Err(format!("{ENDED}: {:?}", goodbye.reason_code)),
+        v5::Packet::PingResp(_) => Incoming::Pong,
         _ => Incoming::Other,
     })
 }
 
-fn from_v4(packet: v4::Packet) -> Result<Incoming, String> {
+fn from_v4(packet: v4::Packet) -> Result<Incoming, LinkError> {
     use v4::ConnectReturnCode as Code;
     Ok(match packet {
         v4::Packet::Publish(v4::Publish { topic, payload, retain, dup, pkid, .. }) => Incoming::Publish(Publish {
@@ -219,26 +236,21 @@ fn from_v4(packet: v4::Packet) -> Result<Incoming, String> {
             packet_id: (pkid != 0).then_some(pkid),
             oversize: None,
         }),
-        v4::Packet::PubAck(ack) => Incoming::PubAck(ack.pkid, Verdict::Accepted),
+        v4::Packet::PubAck(ack) => Incoming::PubAck(ack.pkid, Ok(())),
         v4::Packet::ConnAck(v4::ConnAck { code, session_present }) => match code {
-            Code::Success => Incoming::Accepted(Terms {
-                session_present,
-                receive_maximum: u16::MAX,
-                max_packet_bytes: usize::MAX,
-                keep_alive_seconds: None,
-                retains: true,
-            }),
+            Code::Success => Incoming::Accepted(Terms { session_present, ..Terms::UNSTATED }),
             Code::RefusedProtocolVersion => Incoming::WrongProtocol,
-            Code::BadUserNamePassword | Code::NotAuthorized => return Err(BAD_LOGIN.into()),
-            Code::BadClientId => return Err(BAD_CLIENT_ID.into()),
-            Code::ServiceUnavailable => return Err("the broker is not available".into()),
+            Code::BadUserNamePassword | Code::NotAuthorized => return Err(LinkError::Other(BAD_LOGIN.into())),
+            Code::BadClientId => return Err(LinkError::Other(BAD_CLIENT_ID.into())),
+            Code::ServiceUnavailable => return Err("the broker is not available".to_owned().into()),
         },
-        v4::Packet::SubAck(ack) => Incoming::SubAck(
-            ack.return_codes
-                .iter()
-                .map(|code| (*code == v4::SubscribeReasonCode::Failure).then(|| "Failure".into()))
-                .collect(),
-        ),
+        v4::Packet::SubAck(ack) => {
+            let grants = ack.return_codes.iter().map(|code| match code {
+                v4::SubscribeReasonCode::Success(qos) => Ok(*qos != v4_bytes::QoS::AtMostOnce),
+                v4::SubscribeReasonCode::Failure => Err("Failure".into()),
+            });
+            Incoming::SubAck(ack.pkid, grants.collect())
+        }
         v4::Packet::PingResp => Incoming::Pong,
         _ => Incoming::Other,
     })
@@ -260,7 +272,10 @@ fn to_v5(packet: Outgoing<'_>) -> v5::Packet {
                 clean_start: !hello.keeps_session,
                 properties: Some(properties),
             };
-            let will = hello.will.clone().map(|(topic, message)| v5::LastWill::new(topic, message, QOS, true, None));
+            let will = hello
+                .will
+                .clone()
+                .map(|(topic, message)| v5::LastWill::new(topic, message, QOS, hello.retains_will, None));
             v5::Packet::Connect(
                 connect,
                 will,
@@ -268,9 +283,9 @@ fn to_v5(packet: Outgoing<'_>) -> v5::Packet {
             )
         }
         Outgoing::Publish { packet_id, topic, payload, retain } => v5::Packet::Publish(v5::Publish {
-            pkid: packet_id,
+            pkid: packet_id.unwrap_or(0),
             retain,
-            ..v5::Publish::new(topic, QOS, payload.to_vec(), None)
+            ..v5::Publish::new(topic, packet_id.map_or(v5_bytes::QoS::AtMostOnce, |_| QOS), payload.to_vec(), None)
         }),
         Outgoing::Ack(packet_id) => v5::Packet::PubAck(v5::PubAck::new(packet_id, None)),
         Outgoing::Subscribe(pkid, filters) => v5::Packet::Subscribe(v5::Subscribe {
@@ -294,12 +309,20 @@ fn to_v4(packet: Outgoing<'_>) -> v4::Packet {
         Outgoing::Connect(hello) => v4::Packet::Connect(v4::Connect {
             keep_alive: hello.keep_alive_seconds,
             clean_session: !hello.keeps_session,
-            last_will: hello.will.clone().map(|(topic, message)| v4::LastWill::new(topic, message, QOS, true)),
+            last_will: hello
+                .will
+                .clone()
+                .map(|(topic, message)| v4::LastWill::new(topic, message, QOS, hello.retains_will)),
             login: hello.login.clone().map(|(user, password)| v4::Login::new(user, password)),
             ..v4::Connect::new(&hello.client_id)
         }),
         Outgoing::Publish { packet_id, topic, payload, retain } => {
-            v4::Packet::Publish(v4::Publish { pkid: packet_id, retain, ..v4::Publish::new(topic, QOS, payload) })
+            let qos = packet_id.map_or(v4_bytes::QoS::AtMostOnce, |_| QOS);
+            v4::Packet::Publish(v4::Publish {
+                pkid: packet_id.unwrap_or(0),
+                retain,
+                ..v4::Publish::new(topic, qos, payload)
+            })
         }
         Outgoing::Ack(packet_id) => v4::Packet::PubAck(v4::PubAck::new(packet_id)),
         Outgoing::Subscribe(pkid, filters) => v4::Packet::Subscribe(v4::Subscribe {

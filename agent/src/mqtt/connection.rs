@@ -12,13 +12,13 @@ use rustls::ClientConnection;
 
 use super::catch_up::Liveness;
 use super::codec::{Codec, Hello, Incoming, Outgoing, Terms};
+use super::error::LinkError;
 use super::tls;
 use crate::config::broker::{Broker, Protocol};
 
 /// Long enough for a cellular link.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const READ_BYTES: usize = 32 << 10;
-pub const CLOSED: &str = "the broker closed the connection";
 
 pub struct Connection {
     socket: TcpStream,
@@ -39,10 +39,10 @@ pub struct Connection {
     round_trip: Micros,
 }
 
-fn describe(error: io::Error) -> String {
-    tls::cause(&error).unwrap_or_else(|| match error.kind() {
-        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => CLOSED.into(),
-        _ => error.to_string(),
+fn describe(error: io::Error) -> LinkError {
+    tls::cause(&error).map(LinkError::Other).unwrap_or_else(|| match error.kind() {
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => LinkError::Closed,
+        _ => error.to_string().into(),
     })
 }
 
@@ -72,18 +72,25 @@ fn dial(broker: &Broker) -> Result<TcpStream, String> {
 }
 
 impl Connection {
-    /// With no protocol set, MQTT 3.1.1 is tried if the broker will not have 5.
-    pub fn open(broker: &Broker, hello: &Hello, max_payload_bytes: usize) -> Result<Connection, String> {
-        let attempt = |protocol| Connection::attempt(broker, hello, Codec::new(protocol, max_payload_bytes));
-        let first = attempt(broker.protocol.unwrap_or(Protocol::V5))?;
-        let connection = if first.is_none() && broker.protocol.is_none() { attempt(Protocol::V311)? } else { first };
-        connection.ok_or_else(|| {
-            format!("{CLOSED} at once: check the protocol version, whether this port needs mqtts://, and the client id")
-        })
+    /// With no protocol set, MQTT 3.1.1 is tried if the broker will not have 5. So is a will that is not retained.
+    pub fn open(broker: &Broker, hello: &mut Hello, max_payload_bytes: usize) -> Result<Connection, LinkError> {
+        let protocols = broker.protocol.as_ref().map_or(&[Protocol::V5, Protocol::V311][..], std::slice::from_ref);
+        for retains_will in [true, false].into_iter().take(1 + usize::from(hello.will.is_some())) {
+            hello.retains_will = retains_will;
+            for &protocol in protocols {
+                match Connection::attempt(broker, hello, Codec::new(protocol, max_payload_bytes))? {
+                    Ok(connection) => return Ok(connection),
+                    Err(Incoming::NoRetain) => break,
+                    Err(_) => {}
+                }
+            }
+        }
+        let hint = "check the protocol version, whether this port needs mqtts://, the client id, and that it has QoS 1";
+        Err(format!("{} at once: {hint}", LinkError::Closed).into())
     }
 
-    /// Returns nothing if the broker may not speak this version.
-    fn attempt(broker: &Broker, hello: &Hello, codec: Codec) -> Result<Option<Connection>, String> {
+    /// Returns the broker's answer, if another greeting might do.
+    fn attempt(broker: &Broker, hello: &Hello, codec: Codec) -> Result<Result<Connection, Incoming>, LinkError> {
         let mut socket = dial(broker)?;
         let tls = broker
             .tls
@@ -98,13 +105,7 @@ impl Connection {
             chunk: vec![0; READ_BYTES].into(),
             input: BytesMut::new(),
             output: BytesMut::new(),
-            terms: Terms {
-                session_present: false,
-                receive_maximum: 1,
-                max_packet_bytes: 0,
-                keep_alive_seconds: None,
-                retains: false,
-            },
+            terms: Terms::UNSTATED,
             keep_alive: broker.keep_alive,
             last_packet_id: 0,
             has_more: true,
@@ -119,10 +120,11 @@ impl Connection {
         connection.terms = loop {
             match (connection.fill(0), connection.codec.read(&mut connection.input)?) {
                 (_, Some(Incoming::Accepted(terms))) => break terms,
-                (_, Some(_)) => return Ok(None),
+                (_, Some(other)) => return Ok(Err(other)),
                 (Ok(true), None) => {}
-                (Ok(false), None) => return Err("the broker does not answer".into()),
-                (Err(reason), None) => return if reason == CLOSED { Ok(None) } else { Err(reason) },
+                (Ok(false), None) => return Err(LinkError::Stalled),
+                (Err(LinkError::Closed), None) => return Ok(Err(Incoming::Other)),
+                (Err(error), None) => return Err(error),
             }
         };
         let granted = connection
@@ -132,7 +134,8 @@ impl Connection {
             .map(|seconds| Micros::from(seconds) * SECOND);
         (connection.keep_alive, connection.has_more) = (granted.unwrap_or(Micros::MAX).min(broker.keep_alive), true);
         connection.socket.set_nonblocking(true).map_err(describe)?;
-        Ok(Some(connection))
+        connection.terms.retains &= hello.retains_will;
+        Ok(Ok(connection))
     }
 
     pub fn liveness(&self) -> Liveness {
@@ -153,7 +156,7 @@ impl Connection {
     }
 
     /// Reads what has come, up to one buffer's worth. Returns whether there was anything.
-    pub fn fill(&mut self, now: Micros) -> Result<bool, String> {
+    pub fn fill(&mut self, now: Micros) -> Result<bool, LinkError> {
         let count = match &mut self.tls {
             None => now_or_never(self.socket.read(&mut self.chunk)),
             Some(tls) => read_tls(tls, &mut self.socket, &mut self.chunk),
@@ -161,7 +164,7 @@ impl Connection {
         let count = count.map_err(describe)?;
         self.has_more = count.is_some_and(|count| count == READ_BYTES || self.tls.is_some());
         match count {
-            Some(0) => return Err(CLOSED.into()),
+            Some(0) => return Err(LinkError::Closed),
             Some(count) => self.input.extend_from_slice(&self.chunk[..count]),
             None => return Ok(false),
         }
@@ -170,7 +173,7 @@ impl Connection {
     }
 
     /// The next whole packet of those read.
-    pub fn next_packet(&mut self, now: Micros) -> Result<Option<Incoming>, String> {
+    pub fn next_packet(&mut self, now: Micros) -> Result<Option<Incoming>, LinkError> {
         let packet = self.codec.read(&mut self.input)?;
         if let (Some(Incoming::Pong), Some(pinged_at)) = (&packet, self.pinged_at) {
             (self.pinged_at, self.round_trip) = (None, now - pinged_at);
@@ -184,23 +187,23 @@ impl Connection {
     }
 
     /// Queues a packet for [`Connection::flush`].
-    pub fn send(&mut self, packet: Outgoing<'_>) -> Result<(), String> {
+    pub fn send(&mut self, packet: Outgoing<'_>) -> Result<(), LinkError> {
         self.codec.write(packet, &mut self.output)
     }
 
-    /// Queues a message at QoS 1, and returns its packet id.
-    pub fn publish(&mut self, topic: &str, payload: &[u8], retain: bool) -> Result<u16, String> {
-        let packet_id = self.next_packet_id();
+    /// Queues a message, at QoS 1 if it has a packet id.
+    pub fn publish(
+        &mut self,
+        packet_id: Option<u16>,
+        topic: &str,
+        payload: &[u8],
+        retain: bool,
+    ) -> Result<(), LinkError> {
         self.send(Outgoing::Publish { packet_id, topic, payload, retain: retain && self.terms.retains })
-            .map(|()| packet_id)
-    }
-
-    pub fn unsent_bytes(&self) -> usize {
-        self.output.len()
     }
 
     /// Queues a ping, unless one awaits its answer.
-    pub fn ping(&mut self, now: Micros) -> Result<(), String> {
+    pub fn ping(&mut self, now: Micros) -> Result<(), LinkError> {
         if self.pinged_at.is_none() {
             self.pinged_at = Some(now);
             self.send(Outgoing::Ping)?;
@@ -220,16 +223,16 @@ impl Connection {
     }
 
     /// Pings if that is due, and fails if the connection has stalled.
-    pub fn keep_alive(&mut self, now: Micros, quiet: Micros) -> Result<(), String> {
+    pub fn keep_alive(&mut self, now: Micros, quiet: Micros) -> Result<(), LinkError> {
         match self.pinged_at {
             _ if now < self.next_check(quiet) => Ok(()),
-            Some(_) => Err("the connection has stalled: the broker does not answer".into()),
+            Some(_) => Err(LinkError::Stalled),
             None => self.ping(now),
         }
     }
 
     /// Writes as much as the socket takes.
-    pub fn flush(&mut self, now: Micros) -> Result<(), String> {
+    pub fn flush(&mut self, now: Micros) -> Result<(), LinkError> {
         loop {
             let written = match &mut self.tls {
                 Some(tls) if tls.wants_write() => {

@@ -1,62 +1,50 @@
-//! The filters to subscribe with. No two overlap, since MQTT 5 may deliver a message once for each.
+//! The filters to subscribe with: those of the inputs, less any that another covers.
 
 use crate::config::input::Input;
 
 type Filter<'a> = Vec<&'a str>;
 
-fn is_wild(level: &str) -> bool {
-    level == "+" || level == "#"
-}
-
-/// The narrowest filter that covers both, if some topic fits both.
-fn merge<'a>(a: &[&'a str], b: &[&'a str]) -> Option<Filter<'a>> {
-    let hides_from = |one: &[&str], other: &[&str]| is_wild(one[0]) && other[0].starts_with('$');
-    if hides_from(a, b) || hides_from(b, a) {
-        return None;
+/// Whether every topic that fits `narrow` fits `wide`.
+fn covers(wide: &[&str], narrow: &[&str]) -> bool {
+    if matches!(wide[0], "+" | "#") && narrow[0].starts_with('$') {
+        return false;
     }
-    let mut merged = Filter::new();
-    for at in 0.. {
-        match (a.get(at).copied(), b.get(at).copied()) {
-            (Some("#"), _) | (_, Some("#")) => return Some([merged, vec!["#"]].concat()),
-            (None, None) => break,
-            (Some(one), Some(other)) if one == other => merged.push(one),
-            (Some("+"), Some(_)) | (Some(_), Some("+")) => merged.push("+"),
-            _ => return None,
-        }
-    }
-    Some(merged)
+    let end = wide.iter().position(|&level| level == "#");
+    let fits = |(&wide, &narrow): (&&str, &&str)| wide == narrow || (wide == "+" && narrow != "#");
+    let fixed = &wide[..end.unwrap_or(wide.len())];
+    fixed.iter().zip(narrow).all(fits)
+        && if end.is_some() { narrow.len() >= fixed.len() } else { narrow.len() == fixed.len() }
 }
 
 pub fn of_inputs(inputs: &[Input]) -> Vec<String> {
-    disjoint(inputs.iter().filter_map(|input| Some(input.topic.as_ref()?.filter())))
+    least(inputs.iter().filter_map(|input| Some(input.topic.as_ref()?.filter())))
 }
 
-pub fn disjoint<'a>(filters: impl Iterator<Item = Filter<'a>>) -> Vec<String> {
-    let mut apart: Vec<Filter<'a>> = Vec::new();
-    for mut filter in filters {
-        while let Some((index, merged)) =
-            apart.iter().enumerate().find_map(|(index, other)| Some((index, merge(&filter, other)?)))
-        {
-            apart.remove(index);
-            filter = merged;
+pub fn least<'a>(filters: impl Iterator<Item = Filter<'a>>) -> Vec<String> {
+    let mut kept: Vec<Filter<'a>> = Vec::new();
+    for filter in filters {
+        if !kept.iter().any(|other| covers(other, &filter)) {
+            kept.retain(|other| !covers(&filter, other));
+            kept.push(filter);
         }
-        apart.push(filter);
     }
-    apart.iter().map(|levels| levels.join("/")).collect()
+    kept.iter().map(|levels| levels.join("/")).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    fn disjoint(filters: &str) -> String {
-        super::disjoint(filters.split(' ').map(|filter| filter.split('/').collect())).join(" ")
+    fn least(filters: &str) -> String {
+        super::least(filters.split(' ').map(|filter| filter.split('/').collect())).join(" ")
     }
 
     #[test]
-    fn only_filters_that_overlap_are_merged() {
-        assert_eq!(disjoint("a/+ b/+ a/+/c"), "a/+ b/+ a/+/c");
-        assert_eq!(disjoint("a/b a/+ a/+"), "a/+");
-        assert_eq!(disjoint("a/+/c a/b/+"), "a/+/+");
-        assert_eq!(disjoint("a/x a/y/z a a/#"), "a/#");
-        assert_eq!(disjoint("$aws/+ #"), "$aws/+ #");
+    fn no_more_is_asked_for_than_the_inputs_do() {
+        assert_eq!(least("a/+ b/+ a/+/c"), "a/+ b/+ a/+/c");
+        assert_eq!(least("a/b a/+ a/+"), "a/+");
+        assert_eq!(least("a/+/c a/b/+"), "a/+/c a/b/+");
+        assert_eq!(least("z/# +/sensor/+/state"), "z/# +/sensor/+/state");
+        assert_eq!(least("a/x a/y/z a a/# a/+/#"), "a/#");
+        assert_eq!(least("a/+ a/+/# +"), "a/+/# +");
+        assert_eq!(least("$aws/+ #"), "$aws/+ #");
     }
 }

@@ -51,6 +51,7 @@ pub fn hello(broker: &Broker, default_id: &str) -> Result<Hello, String> {
         keeps_session: false,
         login: broker.username.clone().map(|user| (user, password.trim_end_matches(['\r', '\n']).into())),
         will: None,
+        retains_will: true,
     })
 }
 

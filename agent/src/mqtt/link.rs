@@ -7,7 +7,9 @@ use edgecep_core::{Micros, SECOND};
 
 use super::codec::Hello;
 use super::connection::Connection;
+use super::error::LinkError;
 use super::identity;
+use super::takeovers::Takeovers;
 use crate::config::broker::{Broker, Protocol};
 use crate::units::{MILLISECOND, MINUTE};
 use crate::waker::Waker;
@@ -25,16 +27,34 @@ pub struct Endpoint {
     pub keeps_session: bool,
     pub will: Option<(String, String)>,
     pub max_payload_bytes: usize,
+    pub needs_acknowledgements: bool,
 }
 
 impl Endpoint {
-    pub fn connect(&self) -> Result<Connection, String> {
-        let hello = Hello {
+    /// With a clean session and no will, for one that only publishes.
+    pub fn plain(broker: Broker, default_id: String) -> Endpoint {
+        Endpoint {
+            broker,
+            default_id,
+            keeps_session: false,
+            will: None,
+            max_payload_bytes: 0,
+            needs_acknowledgements: false,
+        }
+    }
+
+    pub fn connect(&self) -> Result<Connection, LinkError> {
+        let mut hello = Hello {
             keeps_session: self.keeps_session,
             will: self.will.clone(),
             ..identity::hello(&self.broker, &self.default_id)?
         };
-        Connection::open(&self.broker, &hello, self.max_payload_bytes)
+        let connection = Connection::open(&self.broker, &mut hello, self.max_payload_bytes)?;
+        if self.needs_acknowledgements && !connection.terms.acknowledges {
+            Err(LinkError::CannotAcknowledge)
+        } else {
+            Ok(connection)
+        }
     }
 }
 
@@ -42,7 +62,7 @@ enum State {
     Waiting {
         until: Micros,
     },
-    Connecting(Receiver<Result<Connection, String>>),
+    Connecting(Receiver<Result<Connection, LinkError>>),
     Up(Box<Connection>),
     /// Up, with the connection out on loan.
     Lent,
@@ -62,6 +82,7 @@ pub struct Link {
     /// The last fault that was logged, and when.
     complaint: (String, Micros),
     is_quiet: bool,
+    pub takeovers: Takeovers,
 }
 
 impl Link {
@@ -78,6 +99,7 @@ impl Link {
             fault: None,
             complaint,
             is_quiet: false,
+            takeovers: Takeovers::default(),
         }
     }
 
@@ -118,7 +140,10 @@ impl Link {
                     (self.state, self.changed_at, self.fault) = (State::Up(connection.into()), now, None);
                     return true;
                 }
-                Ok(Err(reason)) => self.fail(now, reason),
+                Ok(Err(error)) => {
+                    self.takeovers.unreachable();
+                    self.fail(now, &error)
+                }
                 Err(_) => {}
             },
             _ => {}
@@ -135,13 +160,13 @@ impl Link {
         };
         match std::thread::Builder::new().name(self.name.into()).spawn(connect) {
             Ok(_) => self.state = State::Connecting(result),
-            Err(error) => self.fail(now, error.to_string()),
+            Err(error) => self.fail(now, &error.to_string().into()),
         }
     }
 
     /// Drops the connection, if there is one, and plans the next try.
-    pub fn fail(&mut self, now: Micros, reason: String) {
-        let was_up = self.peek().is_some();
+    pub fn fail(&mut self, now: Micros, error: &LinkError) {
+        let (was_up, reason) = (self.peek().is_some(), error.to_string());
         if was_up && now - std::mem::replace(&mut self.changed_at, now) >= STEADY_AFTER {
             (self.pause, self.complaint.0) = (FIRST_PAUSE, String::new());
         }
@@ -161,6 +186,11 @@ impl Link {
         let jitter = (foldhash::quality::RandomState::default().hash_one(now) % (self.pause as u64 / 2)) as Micros;
         (self.state, self.fault) = (State::Waiting { until: now + self.pause - jitter }, Some(reason));
         self.pause = (2 * self.pause).min(self.longest_pause);
+    }
+
+    /// The broker is well, so if it hangs up, the next try comes soon.
+    pub fn forgive(&mut self) {
+        self.pause = FIRST_PAUSE;
     }
 
     /// Returns whether the settings differ, in which case the connection is made anew.

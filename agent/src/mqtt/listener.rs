@@ -9,7 +9,9 @@ use rustix::event::Timespec;
 
 use super::codec::{Incoming, Outgoing};
 use super::connection::Connection;
+use super::error::LinkError;
 use super::link::Endpoint;
+use super::subscription::Subscription;
 use crate::clock;
 use crate::config::broker::Broker;
 use crate::decode::Message;
@@ -27,22 +29,18 @@ pub fn listen(
     let interrupted = Arc::new(AtomicBool::new(false));
     // The configured client id belongs to the agent, which the broker would drop for this one.
     let default_id = format!("edgeceptool{:012x}", clock::wall().0 as u64 & 0xffff_ffff_ffff);
-    let endpoint = Endpoint {
-        broker: Broker { client_id: None, ..broker.clone() },
-        default_id,
-        keeps_session: false,
-        will: None,
-        max_payload_bytes: MAX_PAYLOAD_BYTES,
-    };
+    let anonymous = Broker { client_id: None, ..broker.clone() };
+    let endpoint = Endpoint { max_payload_bytes: MAX_PAYLOAD_BYTES, ..Endpoint::plain(anonymous, default_id) };
     let mut connection = endpoint.connect().map_err(|reason| anyhow!("cannot connect to {broker}: {reason}"))?;
     for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM] {
         signal_hook::flag::register(signal, interrupted.clone())?;
     }
     let began = clock::uptime();
     connection.start(began);
-    connection.send(Outgoing::Subscribe(1, filters)).map_err(|reason| anyhow!(reason))?;
+    let mut subscription = Subscription::new(filters.to_vec());
+    subscription.ask(&mut connection)?;
     while !interrupted.load(Ordering::Relaxed) && length.is_none_or(|length| clock::uptime() - began < length) {
-        if !turn(&mut connection, filters, &mut take).map_err(|reason| anyhow!("{broker}: {reason}"))? {
+        if !turn(&mut connection, &mut subscription, &mut take).map_err(|reason| anyhow!("{broker}: {reason}"))? {
             break;
         }
     }
@@ -53,9 +51,9 @@ pub fn listen(
 
 fn turn(
     connection: &mut Connection,
-    filters: &[String],
+    subscription: &mut Subscription,
     take: &mut impl FnMut(Message<'_>, u8) -> bool,
-) -> Result<bool, String> {
+) -> Result<bool, LinkError> {
     connection.flush(clock::uptime())?;
     if !connection.has_more {
         // A signal ends the wait early, which is as it should be.
@@ -71,20 +69,24 @@ fn turn(
             Incoming::Publish(publish) => {
                 publish.packet_id.iter().try_for_each(|&packet_id| connection.send(Outgoing::Ack(packet_id)))?;
                 let topic = String::from_utf8_lossy(&publish.topic);
+                let message = Message { topic: &topic, payload: &publish.payload, retained: publish.retained };
                 if publish.oversize.is_some() {
                     eprintln!(
                         "warning: a message on `{}` is larger than {}, and is left out",
                         excerpt(&topic),
                         Size(MAX_PAYLOAD_BYTES as u64)
                     );
-                } else if !take(
-                    Message { topic: &topic, payload: &publish.payload, retained: publish.retained },
-                    publish.packet_id.is_some().into(),
-                ) {
+                } else if !subscription.is_copy(message, now) && !take(message, publish.packet_id.is_some().into()) {
                     return Ok(false);
                 }
             }
-            Incoming::SubAck(refusals) => super::refused_subscription(filters, &refusals).map_or(Ok(()), Err)?,
+            Incoming::SubAck(packet_id, grants) => {
+                if let Some(refusal) = subscription.answered(packet_id, grants).and_then(|granted| granted.refusal) {
+                    let advice =
+                        "name topics that it allows, such as --topic 'sensors/#'; many brokers deny `#` and `+/#`";
+                    return Err(format!("{refusal}: {advice}").into());
+                }
+            }
             _ => {}
         }
     }

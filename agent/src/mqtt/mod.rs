@@ -7,24 +7,20 @@
 pub mod catch_up;
 mod codec;
 mod connection;
+pub mod delivery;
+mod error;
 pub mod filters;
 mod identity;
 mod link;
 mod listener;
+mod subscription;
+mod takeovers;
 mod tls;
 
-pub use self::codec::{Codec, ENDED, Incoming, Outgoing, Publish, Verdict};
-pub use self::connection::{CLOSED, Connection};
+pub use self::codec::{Codec, Incoming, Outgoing, Publish, Terms};
+pub use self::connection::Connection;
+pub use self::error::{LinkError, Reason};
 pub use self::identity::{check_credentials, client_stem};
 pub use self::link::{Endpoint, Link};
 pub use self::listener::listen;
-
-/// Says which filters a broker refused, if any.
-pub fn refused_subscription(filters: &[String], refusals: &[Option<String>]) -> Option<String> {
-    let refused: Vec<_> = filters
-        .iter()
-        .zip(refusals)
-        .filter_map(|(filter, refusal)| Some(format!("`{filter}` ({})", refusal.as_ref()?)))
-        .collect();
-    (!refused.is_empty()).then(|| format!("the broker refused the subscription to {}", refused.join(", ")))
-}
+pub use self::subscription::{Granted, Subscription};

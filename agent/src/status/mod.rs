@@ -159,12 +159,7 @@ impl Status {
             listening: engine.is_listening(),
             disk_fault: durable.store.fault.clone(),
             traffic: durable.traffic,
-            outbox: OutboxStatus {
-                waiting: outbox.next_number() - outbox.first_waiting(),
-                bytes: outbox.bytes(),
-                limit: outbox.limit,
-                delivered,
-            },
+            outbox: OutboxStatus { waiting: outbox.waiting(), bytes: outbox.bytes(), limit: outbox.limit, delivered },
             keys: engine.key_usage().into(),
             held: engine.held_usage().into(),
             troubles: pipeline.troubles().into_iter().map(|(code, count)| (code.into(), count)).collect(),
@@ -200,8 +195,9 @@ impl Status {
 
     /// What keeps the agent from doing its whole job.
     pub fn faults(&self) -> Vec<String> {
-        let links =
-            [("source", &self.source), ("upstream", &self.upstream)].into_iter().filter(|(_, link)| !link.connected);
+        let links = [("source", &self.source), ("upstream", &self.upstream)]
+            .into_iter()
+            .filter(|(_, link)| !link.connected || link.fault.is_some());
         let links = links.map(|(name, link)| format!("{name}: {}", link.fault.as_deref().unwrap_or("not connected")));
         links.chain(self.disk_fault.iter().map(|fault| format!("disk: {fault}"))).collect()
     }

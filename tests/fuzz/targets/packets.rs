@@ -3,9 +3,9 @@
 
 use bytes::BytesMut;
 use edgecep::config::broker::Protocol;
-use edgecep::mqtt::Codec;
+use edgecep::mqtt::{Codec, LinkError};
 
-fn read_all(protocol: Protocol, pieces: std::slice::Chunks<'_, u8>) -> Result<(), String> {
+fn read_all(protocol: Protocol, pieces: std::slice::Chunks<'_, u8>) -> Result<(), LinkError> {
     let (mut codec, mut input) = (Codec::new(protocol, 0), BytesMut::new());
     for piece in pieces {
         input.extend_from_slice(piece);

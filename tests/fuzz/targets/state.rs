@@ -48,7 +48,7 @@ fn open_with(bytes: &[u8]) {
             durable.store.outbox.acknowledge(entry.number + 1);
         }
     }
-    world.upstream_is_up = false;
+    world.upstream.is_down = true;
     world.turn(true);
 }
 

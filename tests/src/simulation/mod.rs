@@ -2,6 +2,8 @@
 
 mod broker;
 mod disk;
+mod upstream;
 mod world;
 
+pub use self::upstream::Manners;
 pub use self::world::World;

@@ -7,25 +7,29 @@ use std::sync::Arc;
 use edgecep::compile::Rulebook;
 use edgecep::decode::Message;
 use edgecep::durable::store::SyncJob;
-use edgecep::durable::{Clocks, Delivery, DurablePipeline, Router};
+use edgecep::durable::{Clocks, DurablePipeline, Queue, Receipt, Router};
 use edgecep::mqtt::catch_up::{CatchUp, Liveness, QUIET};
+use edgecep::mqtt::delivery::Delivery;
 use edgecep_core::{Micros, Timestamp};
 
 use super::broker::{Broker, Packet};
 use super::disk::SimulatedDisk;
+use super::upstream::Upstream;
 use crate::Json;
 
 /// How long the card takes over a sync job.
 const CARD_DELAY: Micros = 20_000;
 /// How long packets take when the network is slow.
 const NETWORK_DELAY: Micros = 30_000;
+/// How long the agent waits for upstream to answer.
+const PATIENCE: Micros = 30_000_000;
 
 pub struct Agent {
     pub durable: DurablePipeline,
     catch_up: CatchUp,
     link: Option<Liveness>,
     job: Option<(SyncJob, Micros)>,
-    next_to_send: u64,
+    delivery: Delivery,
     /// When it means to wake, by its own clock.
     due: Micros,
 }
@@ -34,10 +38,12 @@ pub struct World {
     pub book: Arc<Rulebook>,
     pub disk: SimulatedDisk,
     pub source: Broker,
+    pub upstream: Upstream,
     pub agent: Option<Agent>,
     /// The process has been stopped, and not killed.
     pub is_stopped: bool,
     pub journal_bytes: u64,
+    packet_id: u16,
     pub time: Micros,
     pub wall_offset: Micros,
     pub wall_is_set: bool,
@@ -46,7 +52,6 @@ pub struct World {
     pub hides_repeats: bool,
     /// As if it took the source for complete as soon as it was connected.
     pub skips_catching_up: bool,
-    pub upstream_is_up: bool,
     /// The ids of alerts that the agent has made since it last wrote them out, and of those before, with when.
     unwritten: Rc<RefCell<Vec<String>>>,
     pub written: Vec<(Micros, String)>,
@@ -63,16 +68,17 @@ impl World {
             book,
             disk: SimulatedDisk::default(),
             source,
+            upstream: Upstream::default(),
             agent: None,
             is_stopped: false,
             journal_bytes: 1500,
+            packet_id: 0,
             time: 0,
             wall_offset: crate::START_MS * 1000,
             wall_is_set: true,
             booted_at: 0,
             hides_repeats: false,
             skips_catching_up: false,
-            upstream_is_up: true,
             unwritten: Rc::default(),
             written: Vec::new(),
             received: Vec::new(),
@@ -109,7 +115,8 @@ impl World {
             DurablePipeline::open(disk, self.book.clone(), (&boot, self.clocks()), router, self.journal_bytes);
         let durable = durable.map_err(|error| format!("{error:#}"))?;
         let (catch_up, due) = (CatchUp::new(&durable), Micros::MAX);
-        self.agent = Some(Agent { durable, catch_up, link: None, job: None, next_to_send: 0, due });
+        self.agent =
+            Some(Agent { durable, catch_up, link: None, job: None, delivery: Delivery::new(Queue::Upstream), due });
         Ok(())
     }
 
@@ -120,6 +127,7 @@ impl World {
     pub fn kill(&mut self) {
         (self.agent, self.is_stopped, self.disk.platter().life) = (None, false, None);
         self.source.disconnect();
+        self.upstream.disconnect(0);
         self.unwritten.borrow_mut().clear();
     }
 
@@ -140,7 +148,12 @@ impl World {
         self.source.listen(self.time);
         agent.attend_link(&mut self.source, self.skips_catching_up);
         let acknowledgements = agent.read(&mut self.source, self.hides_repeats);
-        let Agent { durable, catch_up, link, .. } = agent;
+        if let Some(terms) = self.upstream.connect(self.time) {
+            agent.delivery.connected(terms);
+        }
+        self.upstream.listen(self.time, &mut self.received);
+        take_answers(&mut agent.delivery, &mut agent.durable, &mut self.upstream, self.time);
+        let Agent { durable, catch_up, link, delivery, .. } = agent;
         catch_up.after_reading(durable, *link, || "the model is away".into());
         durable.commit();
         if self.disk.platter().is_dead() {
@@ -148,12 +161,13 @@ impl World {
         }
         self.written.extend(self.unwritten.take().into_iter().map(|id| (self.time, id)));
         agent.job = agent.job.take().or_else(|| Some((durable.sync_job()?, self.time + CARD_DELAY)));
-        while let Some(entry) =
-            self.upstream_is_up.then(|| durable.store.outbox.entry_from(agent.next_to_send)).flatten()
-        {
-            self.received.push(serde_json::from_str(&entry.payload).unwrap());
-            agent.next_to_send = entry.number + 1;
+        while let Some(message) = delivery.next(durable, || {
+            self.packet_id = self.packet_id.wrapping_add(1);
+            self.packet_id
+        }) {
+            self.upstream.send(self.time, message);
         }
+        self.upstream.listen(self.time, &mut self.received);
         if let Some(link) = link {
             let pings =
                 link.pinged_at.is_none() && (catch_up.wants_ping(durable) || link.heard_at + QUIET <= durable.now());
@@ -162,11 +176,11 @@ impl World {
         }
         if is_quick {
             self.source.listen(self.time);
-            durable.store.outbox.acknowledge(agent.next_to_send);
+            take_answers(delivery, durable, &mut self.upstream, self.time);
             durable.commit();
         }
         let ping = link.filter(|link| link.pinged_at.is_none()).map(|link| link.heard_at + QUIET);
-        agent.due = [catch_up.next_due(durable, *link), durable.next_duty(), ping]
+        agent.due = [catch_up.next_due(durable, *link), durable.next_duty(), ping, delivery.next_due(durable)]
             .into_iter()
             .flatten()
             .min()
@@ -175,8 +189,11 @@ impl World {
 
     fn next_turn(&self) -> Option<Micros> {
         let agent = self.agent.as_ref().filter(|_| !self.is_stopped)?;
+        let is_sending = agent.delivery.next_due(&agent.durable).is_some_and(|due| due <= agent.durable.now());
         let wakes = [
-            (agent.due < Micros::MAX).then(|| self.time + (agent.due - agent.durable.now()).max(1)),
+            (agent.due < Micros::MAX)
+                .then(|| self.time + (agent.due - agent.durable.now()).max(Micros::from(!is_sending))),
+            self.upstream.next_event(self.time, NETWORK_DELAY),
             agent.job.as_ref().map(|job| job.1),
             self.source.has_packets().then_some(self.time),
             self.source.has_unheard().then_some(self.time + NETWORK_DELAY),
@@ -220,6 +237,15 @@ impl World {
     }
 }
 
+fn take_answers(delivery: &mut Delivery, durable: &mut DurablePipeline, upstream: &mut Upstream, time: Micros) {
+    while let Some(answer) = upstream.answer(time, delivery.is_stalled(durable.now(), PATIENCE)) {
+        match answer {
+            Ok((packet_id, result)) => _ = delivery.acknowledged(durable, packet_id, result),
+            Err(error) => delivery.disconnected(durable, &error),
+        }
+    }
+}
+
 impl Agent {
     fn attend_link(&mut self, source: &mut Broker, skips_catching_up: bool) {
         if let Some(link) = self.link.take_if(|_| !source.is_connected) {
@@ -246,7 +272,7 @@ impl Agent {
             };
             let delivery = message
                 .packet_id
-                .map(|packet_id| Delivery { packet_id, is_repeat: message.is_repeat && !hides_repeats });
+                .map(|packet_id| Receipt { packet_id, is_repeat: message.is_repeat && !hides_repeats });
             durable.receive(Message { topic: &message.topic, payload: &message.payload, retained: false }, delivery);
             if delivery.is_some() {
                 acknowledgements += 1;

@@ -126,7 +126,7 @@ impl Run {
 
     fn tempt_fate(&mut self) {
         let (time, world, fate) = (self.world.time, &mut self.world, &mut self.fate);
-        world.upstream_is_up = time > END || world.upstream_is_up ^ (fate.u8(..60) == 0);
+        world.upstream.is_down = time <= END && world.upstream.is_down ^ (fate.u8(..60) == 0);
         world.disk.platter().is_full = self.fault == Fault::FullDisk && (20 * SECOND..50 * SECOND).contains(&time);
         if !world.wall_is_set && (time > END || fate.u8(..30) == 0) {
             (world.wall_offset, world.wall_is_set) = (START_MS * 1000, true);

@@ -40,6 +40,11 @@ pub enum Record<'a> {
     Rules(Sources),
     Boot(Boot),
     SourceStalled,
+    BacklogLost,
+    /// The broker will repeat none but so many of the latest deliveries.
+    Confirmed {
+        unconfirmed: u32,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

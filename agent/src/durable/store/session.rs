@@ -15,7 +15,11 @@ pub struct Session {
     pub boot: Boot,
     /// The filters that the broker's session has, which outlive a change of configuration.
     pub subscribed: Vec<String>,
+    /// Those that the broker may yet repeat, the oldest first. No two have one packet id.
     deliveries: VecDeque<u64>,
+    packet_ids: foldhash::HashSet<u16>,
+    /// The broker gives out an id again as soon as it is free, so a new message can look just like an old one.
+    reuses_ids: bool,
 }
 
 /// Identifies a delivery. Packet ids come round again, so the content counts too.
@@ -25,14 +29,32 @@ pub fn delivery(packet_id: u16, message: Message<'_>) -> u64 {
 
 impl Session {
     pub fn note(&mut self, delivery: u64) {
-        if self.deliveries.len() == DELIVERIES {
-            self.deliveries.pop_front();
+        // An id that comes again was acknowledged, and so was all that came before it.
+        self.reuses_ids |= self.knows(delivery as u16);
+        while self.knows(delivery as u16) || self.deliveries.len() == DELIVERIES {
+            self.keep_latest(self.deliveries.len() - 1);
         }
         self.deliveries.push_back(delivery);
+        self.packet_ids.insert(delivery as u16);
+    }
+
+    pub fn keep_latest(&mut self, count: usize) {
+        for delivery in self.deliveries.drain(..self.deliveries.len().saturating_sub(count)) {
+            self.packet_ids.remove(&(delivery as u16));
+        }
+    }
+
+    pub fn knows(&self, packet_id: u16) -> bool {
+        self.packet_ids.contains(&packet_id)
+    }
+
+    /// Whether it is worth forgetting all but so many.
+    pub fn has_ambiguous_before(&self, count: u32) -> bool {
+        self.reuses_ids && self.deliveries.len() > count as usize
     }
 
     pub fn has_had(&self, delivery: u64) -> bool {
-        self.deliveries.contains(&delivery)
+        self.knows(delivery as u16) && self.deliveries.contains(&delivery)
     }
 
     pub fn has_deliveries(&self) -> bool {
@@ -40,20 +62,22 @@ impl Session {
     }
 
     pub fn start_afresh(&mut self) {
-        self.deliveries.clear();
+        self.keep_latest(0);
         self.subscribed.clear();
     }
 }
 
 impl From<&Session> for format::Session {
     fn from(session: &Session) -> format::Session {
-        let Session { boot, subscribed, deliveries } = session.clone();
+        let Session { boot, subscribed, deliveries, .. } = session.clone();
         format::Session { boot, subscribed, deliveries: deliveries.into() }
     }
 }
 
 impl From<format::Session> for Session {
     fn from(format::Session { boot, subscribed, deliveries }: format::Session) -> Session {
-        Session { boot, subscribed, deliveries: deliveries.into() }
+        let mut session = Session { boot, subscribed, ..Session::default() };
+        deliveries.into_iter().for_each(|delivery| session.note(delivery));
+        session
     }
 }

@@ -3,12 +3,15 @@
 //! Alerts are numbered, and a file is named for its first. The newest also stay in memory, so an
 //! agent that keeps up reads nothing back, and one whose disk has failed goes on alerting.
 
+mod overflow;
+
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{Disk, Handle, OpenError, frame};
+use crate::alert::Rank;
 use crate::durable::format::{JournalPosition, OutboxEntry, OutboxProgress};
 
 const PREFIX: &str = "outbox-";
@@ -28,6 +31,8 @@ impl OutboxEntry {
 struct Segment {
     first: u64,
     bytes: u64,
+    /// Once the outbox has been full: how many alerts it has, and their lowest rank.
+    census: Option<(u64, Rank)>,
 }
 
 fn file_name(first: u64) -> String {
@@ -68,7 +73,11 @@ impl Outbox {
         let (mut segments, mut unsynced) = (VecDeque::new(), BTreeSet::new());
         for (index, &first) in firsts.iter().enumerate() {
             let file = frame::open(&*disk, &file_name(first))?;
-            segments.push_back(Segment { first, bytes: file.as_ref().and_then(|file| file.size().ok()).unwrap_or(0) });
+            segments.push_back(Segment {
+                first,
+                bytes: file.as_ref().and_then(|file| file.size().ok()).unwrap_or(0),
+                census: None,
+            });
             // What a killed agent wrote may still be only in memory.
             unsynced.extend((firsts.len() - index <= 8).then(|| file_name(first)));
         }
@@ -121,6 +130,14 @@ impl Outbox {
         self.next_number
     }
 
+    /// How many alerts wait. After a restart, it counts those given up between them until the outbox is full again.
+    pub fn waiting(&self) -> u64 {
+        let ends = self.segments.iter().skip(1).map(|next| next.first);
+        let whole = self.segments.iter().zip(ends).filter(|(segment, _)| segment.first >= self.progress.done);
+        let gaps = whole.filter_map(|(segment, end)| Some((end - segment.first).saturating_sub(segment.census?.0)));
+        (self.next_number - self.progress.done).saturating_sub(gaps.sum())
+    }
+
     pub fn bytes(&self) -> u64 {
         self.segments.iter().map(|segment| segment.bytes).sum()
     }
@@ -150,30 +167,31 @@ impl Outbox {
     pub fn commit(&mut self) -> io::Result<()> {
         self.fresh_bytes = 0;
         let result = self.write_unwritten().inspect_err(|_| self.tail = None);
-        while let Some((_, oldest)) = self.newest.front() {
-            let is_needless = oldest.number < self.progress.done;
-            if !is_needless
-                && self.newest_bytes <= if oldest.number < self.written { CACHED_BYTES } else { UNWRITTEN_BYTES }
-            {
-                break;
-            }
-            self.progress.lost += u64::from(!is_needless && oldest.number >= self.written);
+        while let Some((_, oldest)) = self.newest.pop_front_if(|(_, oldest)| {
+            oldest.number < self.progress.done || (oldest.number < self.written && self.newest_bytes > CACHED_BYTES)
+        }) {
             (self.written, self.newest_bytes) =
                 (self.written.max(oldest.number + 1), self.newest_bytes - oldest.bytes());
-            self.newest.pop_front();
         }
-        self.remove_old_segments();
+        while self.segments.get(1).is_some_and(|next| next.first <= self.progress.done) {
+            self.remove_segment(0);
+        }
+        self.give_up_excess();
         result
     }
 
+    fn file_bytes(&self) -> u64 {
+        (self.limit / 16).min(MAX_FILE_BYTES)
+    }
+
     fn write_unwritten(&mut self) -> io::Result<()> {
-        let file_bytes = (self.limit / 16).min(MAX_FILE_BYTES);
+        let file_bytes = self.file_bytes();
         while self.has_unwritten() || self.has_unwritten_progress() {
             let is_full =
                 |last: &Segment| (last.bytes >= file_bytes || self.tail_is_closed) && last.first < self.written;
             if self.segments.back().is_none_or(is_full) {
                 self.tail = Some(self.disk.create(&file_name(self.written))?);
-                self.segments.push_back(Segment { first: self.written, bytes: 0 });
+                self.segments.push_back(Segment { first: self.written, bytes: 0, census: None });
                 (self.has_new_names, self.tail_is_closed) = (true, false);
             }
             let Some(last) = self.segments.back_mut() else { break };
@@ -189,6 +207,7 @@ impl Outbox {
             }
             if bytes.is_empty() {
                 frame::append(&mut bytes, &(progress, None::<OutboxEntry>));
+                written = self.next_number;
             }
             let tail = match &self.tail {
                 Some(tail) => tail,
@@ -203,19 +222,11 @@ impl Outbox {
         Ok(())
     }
 
-    /// Removes the files that are done with, and the oldest of the others if they are over the limit.
-    fn remove_old_segments(&mut self) {
-        while let Some(end) = self.segments.get(1).map(|next| next.first) {
-            if end > self.progress.done && self.bytes() <= self.limit {
-                break;
-            }
-            self.progress.lost += end.saturating_sub(self.progress.done);
-            self.progress.done = self.progress.done.max(end);
+    fn remove_segment(&mut self, index: usize) {
+        if let Some(name) = self.segments.remove(index).map(|segment| file_name(segment.first)) {
             // A file that cannot be removed now is found again at the next start.
-            if let Some(oldest) = self.segments.pop_front() {
-                let _ = self.disk.remove(&file_name(oldest.first));
-                self.unsynced.remove(&file_name(oldest.first));
-            }
+            let _ = self.disk.remove(&name);
+            self.unsynced.remove(&name);
         }
     }
 
@@ -230,7 +241,7 @@ impl Outbox {
             }
         }
         self.cursor = None;
-        self.newest.get(usize::try_from(number.saturating_sub(first_in_memory)).ok()?).map(|(_, entry)| entry.clone())
+        self.newest.get(self.newest.partition_point(|(_, entry)| entry.number < number)).map(|(_, entry)| entry.clone())
     }
 
     fn read_from(&mut self, number: u64) -> Option<OutboxEntry> {
@@ -263,9 +274,9 @@ impl Outbox {
         self.progress.done = self.progress.done.max(number);
     }
 
-    /// How many alerts were given up since this was last called.
-    pub fn take_lost(&mut self) -> u64 {
-        std::mem::take(&mut self.progress.lost)
+    /// Upstream has been told of so many alerts that were given up.
+    pub fn forget_lost(&mut self, count: u64) {
+        self.progress.lost = self.progress.lost.saturating_sub(count);
     }
 
     pub fn lost(&self) -> u64 {
