@@ -1,4 +1,4 @@
-//! Real processes on loopback: Mosquitto, the agent, and a client that drives and watches them.
+//! Real processes on loopback: a broker, the agent, and a client that drives and watches them.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -78,19 +78,39 @@ impl Drop for Process {
     }
 }
 
-pub struct Mosquitto {
+pub struct Broker {
     pub port: u16,
+    /// It may be the same.
+    pub version_5_port: u16,
     _process: Process,
-    _folder: TempDir,
+    _folder: Option<TempDir>,
 }
 
-impl Mosquitto {
-    pub fn start() -> Mosquitto {
-        Mosquitto::with(free_port(), "")
+impl Broker {
+    pub fn start() -> Broker {
+        Broker::on(free_port())
+    }
+
+    /// Mosquitto, unless `BROKER` is `rumqttd`.
+    pub fn on(port: u16) -> Broker {
+        if !std::env::var("BROKER").is_ok_and(|name| name == "rumqttd") {
+            return Broker::mosquitto(port, "");
+        }
+        let (tests, ports) = (std::env::current_exe().unwrap(), [port, free_port()]);
+        let program = tests.ancestors().nth(2).unwrap().join("rumqttd-under-test");
+        let process = Process::start(Command::new(program).args(ports.map(|port| port.to_string())));
+        Broker::once_listening(ports, process, None)
+    }
+
+    fn once_listening(ports: [u16; 2], _process: Process, _folder: Option<TempDir>) -> Broker {
+        for port in ports {
+            wait_for("the broker to listen", || TcpStream::connect(("127.0.0.1", port)).ok());
+        }
+        Broker { port: ports[0], version_5_port: ports[1], _process, _folder }
     }
 
     /// `settings` come after an anonymous listener on `port`, and may add others.
-    pub fn with(port: u16, settings: &str) -> Mosquitto {
+    pub fn mosquitto(port: u16, settings: &str) -> Broker {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("mosquitto.conf");
         let user = String::from_utf8(succeed(&mut command("id -un")).stdout).unwrap();
@@ -102,8 +122,7 @@ impl Mosquitto {
         let process = Process::start(
             Command::new("mosquitto").env("PATH", search_path).arg("-c").arg(file).stderr(Stdio::null()),
         );
-        wait_for("Mosquitto to listen", || TcpStream::connect(("127.0.0.1", port)).ok());
-        Mosquitto { port, _process: process, _folder: folder }
+        Broker::once_listening([port; 2], process, Some(folder))
     }
 }
 

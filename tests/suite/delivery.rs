@@ -27,6 +27,7 @@ fn manners(random: &mut Rng) -> Manners {
     let [limits, denies, throttles, has_quota, is_slow, breaks] = [(); 6].map(|()| sometimes());
     Manners {
         explains: random.bool(),
+        is_curt: random.bool(),
         max_payload_bytes: limits.then(|| random.usize(700..8000)),
         denied: denies.then_some("/secret"),
         throttle: if throttles { random.i64(0..2 * SECOND) } else { 0 },

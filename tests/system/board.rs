@@ -1,6 +1,6 @@
 //! A board's shipped binary, in QEMU if it is not this machine's.
 
-use edgecep_tests::live::{Agent, Client, Mosquitto, free_port, setting, url};
+use edgecep_tests::live::{Agent, Broker, Client, free_port, setting, url};
 use edgecep_tests::{INPUT, json, numbers};
 
 const RULES: &str = r#"
@@ -22,7 +22,7 @@ fn config(source: u16, upstream: u16) -> String {
 
 #[test]
 fn it_turns_readings_into_alerts() {
-    let broker = Mosquitto::start();
+    let broker = Broker::start();
     let (client, mut agent) =
         (Client::connect(broker.port, "alerts/#"), Agent::run(&shipped(), &config(broker.port, broker.port)));
     [1, 30].into_iter().for_each(|n| client.publish("sensors/a", json!({ "n": n })));
@@ -32,7 +32,7 @@ fn it_turns_readings_into_alerts() {
 
 #[test]
 fn it_takes_up_a_state_directory_from_this_machine() {
-    let broker = Mosquitto::start();
+    let broker = Broker::start();
     let (client, mut agent) = (
         Client::connect(broker.port, "alerts/#"),
         Agent::run(env!("CARGO_BIN_EXE_edgecep-under-test"), &config(broker.port, free_port())),

@@ -1,9 +1,9 @@
-//! The agent against real Mosquitto brokers.
+//! The agent against real brokers. Tests that need nothing of Mosquitto's own also run with `BROKER=rumqttd`.
 
 use std::path::Path;
 use std::time::Duration;
 
-use edgecep_tests::live::{Agent, Client, Mosquitto, Process, Proxy, command, free_port, get, succeed, url, wait_for};
+use edgecep_tests::live::{Agent, Broker, Client, Process, Proxy, command, free_port, get, succeed, url, wait_for};
 use edgecep_tests::{INPUT, Json, json, numbers};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_edgecep-under-test");
@@ -25,10 +25,10 @@ fn each_n(alerts: &[Json]) -> Vec<i64> {
 #[test]
 fn both_protocol_versions_lose_and_repeat_nothing_across_a_kill() {
     for version in ["5", "3.1.1"] {
-        let broker = Mosquitto::start();
+        let broker = Broker::start();
         let client = Client::connect(broker.port, "alerts/#");
-        let mut agent =
-            Agent::run(PROGRAM, &config(&format!("{}\nprotocol = '{version}'", url(broker.port)), "", EACH));
+        let port = if version == "5" { broker.version_5_port } else { broker.port };
+        let mut agent = Agent::run(PROGRAM, &config(&format!("{}\nprotocol = '{version}'", url(port)), "", EACH));
         for n in 0..60 {
             client.publish("sensors/a", hot(n));
             match n % 20 {
@@ -44,7 +44,7 @@ fn both_protocol_versions_lose_and_repeat_nothing_across_a_kill() {
 
 #[test]
 fn a_broker_that_hangs_up_on_version_5_gets_3_1_1() {
-    let broker = Mosquitto::start();
+    let broker = Broker::start();
     let proxy = Proxy::to(broker.port, |bytes| bytes.windows(5).any(|window| window == b"MQTT\x05"));
     Agent::run(PROGRAM, &config(&url(proxy.port), "", HOT)).await_log("with MQTT 3.1.1");
 }
@@ -76,7 +76,7 @@ fn mutual_tls_works_and_each_failure_names_its_cause() {
             "listener {port} 127.0.0.1\nallow_anonymous true\ncafile {at}/ca.pem\ncertfile {at}/{name}.pem\nkeyfile {at}/server.key\nrequire_certificate true\n"
         )
     };
-    let broker = Mosquitto::with(free_port(), &(listener(port, "server") + &listener(future_port, "future")));
+    let broker = Broker::mosquitto(free_port(), &(listener(port, "server") + &listener(future_port, "future")));
     let identity = format!("cert_file = '{at}/client.pem'\nkey_file = '{at}/client.key'\nalpn = 'mqtt'");
     let source = |host, port, authority, identity: &str| {
         format!("url = 'mqtts://{host}:{port}'\nca_file = '{at}/{authority}.pem'\n{identity}")
@@ -109,7 +109,7 @@ fn a_bad_password_is_named_and_never_shown() {
     let (passwords, secret) = (folder.path().join("passwords"), folder.path().join("secret"));
     succeed(command("mosquitto_passwd -b -c").arg(&passwords).args(["gw", "right-horse"]));
     let _broker =
-        Mosquitto::with(free_port(), &format!("listener {port} 127.0.0.1\npassword_file {}", passwords.display()));
+        Broker::mosquitto(free_port(), &format!("listener {port} 127.0.0.1\npassword_file {}", passwords.display()));
     std::fs::write(&secret, "wrong-horse\n").unwrap();
     let mut agent = Agent::new(
         PROGRAM,
@@ -129,7 +129,7 @@ fn a_bad_password_is_named_and_never_shown() {
 fn an_alert_that_upstream_refuses_is_set_aside_and_blocks_no_other() {
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
     std::fs::write(folder.path().join("acl"), "topic deny alerts/gw/each/denied\ntopic readwrite #\n").unwrap();
-    let broker = Mosquitto::with(
+    let broker = Broker::mosquitto(
         free_port(),
         &format!("listener {port} 127.0.0.1\nallow_anonymous true\nacl_file {}/acl", folder.path().display()),
     );
@@ -147,6 +147,34 @@ fn an_alert_that_upstream_refuses_is_set_aside_and_blocks_no_other() {
             [1]
         );
     }
+}
+
+#[test]
+fn an_alert_that_is_too_large_for_the_broker_comes_once_with_fewer_readings() {
+    let broker = Broker::mosquitto(free_port(), "message_size_limit 900");
+    let rule = "[[rule]]\nname = 'long'\nwithin = '1h'\nafter_match = 'skip_past_last'\nsteps = [{ begin = 'a', where = 'n >= 0', times = 30 }]";
+    let client = Client::connect(broker.port, "alerts/gw/long/#");
+    let _agent = Agent::run(PROGRAM, &config(&url(broker.port), "", rule));
+    (0..90).for_each(|n| client.publish("sensors/a", hot(n)));
+    for (alert, last) in client.await_alerts(3).iter().zip([29, 59, 89]) {
+        let shown = numbers(alert, "n");
+        assert_eq!((shown.last(), shown.len() as u64 + alert["readings_omitted"].as_u64().unwrap()), (Some(&last), 30));
+    }
+    assert_eq!(client.messages().len(), 3);
+}
+
+#[test]
+fn two_agents_with_one_client_id_say_so() {
+    let (source, upstream) = (Broker::start(), Broker::start());
+    let watcher = Client::connect(upstream.port, "alerts/#");
+    let _agents = [1, 2].map(|number| {
+        let [source, upstream] = [(source.port, 0), (upstream.port, number)]
+            .map(|(port, id)| format!("{}\nclient_id = 'gw{id}'", url(port)));
+        let mut agent = Agent::new(PROGRAM, &config(&source, &upstream, HOT));
+        agent.start();
+        agent
+    });
+    watcher.await_notice("client-id-shared");
 }
 
 #[test]
@@ -169,7 +197,7 @@ fn a_refused_subscription_is_named() {
 
 #[test]
 fn a_connection_that_stalls_is_replaced_and_makes_no_false_alert() {
-    let broker = Mosquitto::start();
+    let broker = Broker::start();
     let (client, proxy) = (Client::connect(broker.port, "alerts/#"), Proxy::to(broker.port, |_| false));
     let absence = "[[rule]]\nname = 'pump'\nwithin = '2s'\nsteps = [{ begin = 'a', where = 'start' }, { not_followed_by = 'b', where = 'flow > 5' }]\n";
     let agent = Agent::run(
@@ -191,7 +219,7 @@ fn a_connection_that_stalls_is_replaced_and_makes_no_false_alert() {
 
 #[test]
 fn someone_notices_a_lost_source_a_death_and_a_stop() {
-    let (source, upstream) = (Mosquitto::start(), Mosquitto::start());
+    let (source, upstream) = (Broker::start(), Broker::start());
     let (watcher, port) = (Client::connect(upstream.port, "#"), source.port);
     let mut agent = Agent::run(
         PROGRAM,
@@ -209,7 +237,7 @@ fn someone_notices_a_lost_source_a_death_and_a_stop() {
     drop(source);
     assert_eq!(watcher.await_notice("source-lost")["state"], "raised");
     std::thread::sleep(Duration::from_secs(2));
-    let _source = Mosquitto::with(port, "");
+    let _source = Broker::on(port);
     watcher.await_message("the source to be back", |notice| notice["state"] == "cleared");
     assert_eq!(watcher.alerts().len(), 2);
     agent.kill();
@@ -224,7 +252,7 @@ fn someone_notices_a_lost_source_a_death_and_a_stop() {
 
 #[test]
 fn a_siren_sounds_with_the_uplink_down_and_a_shadow_rule_stays_apart() {
-    let (source, port) = (Mosquitto::start(), free_port());
+    let (source, port) = (Broker::start(), free_port());
     let rules = format!("{HOT}[[rule]]\nname = 'trial'\nshadow = true\nwhen = 'v > 50'");
     let (local, agent) = (
         Client::connect(source.port, "siren/#"),
@@ -235,7 +263,7 @@ fn a_siren_sounds_with_the_uplink_down_and_a_shadow_rule_stays_apart() {
     );
     local.publish("sensors/a", hot(0));
     let id = local.await_alerts(1)[0]["id"].clone();
-    let broker = Mosquitto::start();
+    let broker = Broker::start();
     let watcher = Client::connect(broker.port, "+/gw/+/a");
     agent.configure(&config(
         &format!("{}\nalert_topic = 'siren/{{rule}}'", url(source.port)),
@@ -253,7 +281,7 @@ fn a_siren_sounds_with_the_uplink_down_and_a_shadow_rule_stays_apart() {
 
 #[test]
 fn a_reload_follows_new_topics_and_a_bad_file_changes_nothing() {
-    let broker = Mosquitto::start();
+    let broker = Broker::start();
     let (client, agent) =
         (Client::connect(broker.port, "alerts/#"), Agent::run(PROGRAM, &config(&url(broker.port), "", EACH)));
     agent.configure("[[rule");
@@ -275,7 +303,7 @@ fn a_reload_follows_new_topics_and_a_bad_file_changes_nothing() {
 
 #[test]
 fn bad_messages_are_counted_and_the_next_is_handled() {
-    let broker = Mosquitto::start();
+    let broker = Broker::start();
     let (client, agent) = (
         Client::connect(broker.port, "alerts/#"),
         Agent::run(
@@ -298,7 +326,7 @@ fn bad_messages_are_counted_and_the_next_is_handled() {
 
 #[test]
 fn a_state_directory_has_one_agent_and_is_not_needed_for_alerts() {
-    let broker = Mosquitto::start();
+    let broker = Broker::start();
     let (client, mut agent) =
         (Client::connect(broker.port, "#"), Agent::run(PROGRAM, &config(&url(broker.port), "", EACH)));
     let second = agent.command("run agent.toml").output().unwrap();
@@ -314,7 +342,7 @@ fn a_state_directory_has_one_agent_and_is_not_needed_for_alerts() {
 
 #[test]
 fn draining_is_paced_and_an_alarm_can_be_shelved() {
-    let broker = Mosquitto::start();
+    let broker = Broker::start();
     let (client, agent) = (
         Client::connect(broker.port, "alerts/#"),
         Agent::run(PROGRAM, &config(&url(broker.port), "max_rate = 1", HOT)),
@@ -330,7 +358,7 @@ fn draining_is_paced_and_an_alarm_can_be_shelved() {
 
 #[test]
 fn systemd_is_told_of_readiness_and_life() {
-    let (broker, mut agent) = (Mosquitto::start(), Agent::new(PROGRAM, ""));
+    let (broker, mut agent) = (Broker::start(), Agent::new(PROGRAM, ""));
     agent.configure(&config(&url(broker.port), "", HOT));
     let socket = std::os::unix::net::UnixDatagram::bind(agent.file("notify")).unwrap();
     socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
@@ -348,7 +376,7 @@ fn systemd_is_told_of_readiness_and_life() {
 
 #[test]
 fn a_recording_replays_to_the_live_alerts_and_starts_a_configuration() {
-    let broker = Mosquitto::start();
+    let broker = Broker::start();
     let rules = format!("time = 't'\n{HOT}[[input]]\ntopic = 'nodes'\nformat = 'postcard'\n");
     let (client, agent) =
         (Client::connect(broker.port, "alerts/#"), Agent::run(PROGRAM, &config(&url(broker.port), "", &rules)));
@@ -384,7 +412,7 @@ fn a_recording_replays_to_the_live_alerts_and_starts_a_configuration() {
 #[test]
 fn idle_and_greedy_clients_of_the_pages_hold_nothing_up() {
     use std::io::Write;
-    let (broker, port) = (Mosquitto::start(), free_port());
+    let (broker, port) = (Broker::start(), free_port());
     let (client, _agent) = (
         Client::connect(broker.port, "alerts/#"),
         Agent::run(PROGRAM, &config(&url(broker.port), "", &format!("{HOT}[status]\nlisten = '127.0.0.1:{port}'"))),

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use edgecep_tests::live::{Agent, Client, Mosquitto, command, free_port, get, succeed, url};
+use edgecep_tests::live::{Agent, Broker, Client, command, free_port, get, succeed, url};
 use edgecep_tests::{INPUT, captured, json};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_edgecep-under-test");
@@ -70,7 +70,7 @@ fn the_report() {
 
 #[test]
 fn the_live_page_and_the_metrics() {
-    let (broker, port) = (Mosquitto::start(), free_port());
+    let (broker, port) = (Broker::start(), free_port());
     let agent = Agent::run(
         PROGRAM,
         &format!("[source]\n{}\n[status]\nlisten = '127.0.0.1:{port}'\n{INPUT}{RULES}", url(broker.port)),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use edgecep_tests::live::{Client, Mosquitto, Process, command, free_port, setting, succeed, wait_longer_for};
+use edgecep_tests::live::{Broker, Client, Process, command, free_port, setting, succeed, wait_longer_for};
 use edgecep_tests::{INPUT, json, numbers};
 
 /// An emulated Pi boots slowly.
@@ -74,7 +74,7 @@ fn alerts_that_wait_at_a_power_cut_are_delivered_after_the_next_boot() {
     std::thread::sleep(Duration::from_secs(10));
     drop(pi);
 
-    let upstream = Mosquitto::with(upstream_port, "");
+    let upstream = Broker::on(upstream_port);
     let (watcher, _pi) = (Client::connect(upstream.port, "alerts/#"), power_on(folder.path(), port, upstream_port));
     let delivered = wait_longer_for("the alerts", BOOT, || Some(watcher.alerts()).filter(|alerts| alerts.len() >= 2));
     assert_eq!(delivered, raised);

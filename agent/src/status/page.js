@@ -27,7 +27,7 @@ function tile(name, state, className, detail) {
 
 function linkTile(name, link) {
   const state = `${link.connected ? "connected" : "not connected"} for ${length(link.for_seconds)}`;
-  return tile(name, state, link.connected ? "good" : "bad", link.fault ?? link.url);
+  return tile(name, state, link.connected && !link.fault ? "good" : "bad", link.fault ?? link.url);
 }
 
 const fullness = (pool) => `${pool.used} of ${pool.capacity}, peak ${pool.peak}`;

@@ -23,15 +23,17 @@ enum Task {
     Build { boards: Vec<String> },
     /// Build .deb packages and tarballs
     Package { boards: Vec<String> },
-    /// Build the SD-card image for the Pi 3, 4 and Zero 2 W (as root)
+    /// Build the SD-card image for the Pi 3 and 4 (as root)
     Image,
     /// Build, and test in QEMU against Mosquitto
     Test { boards: Vec<String> },
     /// Build the image, boot it in QEMU and pull its plug (as root)
     TestImage,
+    /// Install a release's .deb in a Debian root, and upgrade it to this one (as root)
+    TestUpgrade { commit: String },
     /// Build and test with cross, in a container image made here (as root)
     Cross,
-    /// Do all of the above (as root)
+    /// Do all of the above but `test-upgrade` (as root)
     All,
 }
 
@@ -85,6 +87,18 @@ fn image() -> anyhow::Result<PathBuf> {
     Ok(image)
 }
 
+fn test_upgrade(commit: &str) -> anyhow::Result<()> {
+    let (folder, archive) = (root().join("target/released").join(commit), root().join("target/released.tar"));
+    std::fs::create_dir_all(&folder)?;
+    run(command("git").args(["archive", "--output"]).arg(&archive).args(["--end-of-options", commit]))?;
+    run(command("tar").arg("-xf").arg(archive).current_dir(&folder))?;
+    run(command("cargo").args(["xtask", "package", "x86_64"]).current_dir(&folder))?;
+    let mut files = std::fs::read_dir(folder.join("target/dist"))?.flatten().map(|entry| entry.path());
+    let released = files.find(|file| file.extension() == Some("deb".as_ref())).context("the release has no package")?;
+    let deb = package(&["x86_64".into()])?.pop().context("the x86_64 board has no package")?;
+    run(suite("package").env("EDGECEP_RELEASED_DEB", released).env("EDGECEP_DEB", deb))
+}
+
 fn perform(task: Task) -> anyhow::Result<()> {
     match task {
         Task::Build { boards } => Board::select(&boards)?.iter().try_for_each(|board| binary::build(board).map(drop)),
@@ -92,6 +106,7 @@ fn perform(task: Task) -> anyhow::Result<()> {
         Task::Image => image().map(drop),
         Task::Test { boards } => Board::select(&boards)?.iter().try_for_each(test),
         Task::TestImage => run(suite("image").env("EDGECEP_IMAGE", image()?)),
+        Task::TestUpgrade { commit } => test_upgrade(&commit),
         Task::Cross => cross::build_and_test(),
         Task::All => {
             [Task::Test { boards: Vec::new() }, Task::Package { boards: Vec::new() }, Task::Cross, Task::TestImage]

@@ -17,6 +17,8 @@ pub type Answer = Result<(u16, Result<(), Reason>), LinkError>;
 pub struct Manners {
     /// It gives a reason code, as MQTT 5 does. Otherwise it hangs up.
     pub explains: bool,
+    /// It hangs up even after a reason code.
+    pub is_curt: bool,
     pub max_payload_bytes: Option<usize>,
     /// How a topic that it denies ends.
     pub denied: Option<&'static str>,
@@ -88,6 +90,9 @@ impl Upstream {
             }
             let verdict = verdict.filter(|verdict| verdict.is_ok() || self.manners.explains);
             self.answers.push_back(message.packet_id.zip(verdict).ok_or(LinkError::Closed));
+            if self.manners.is_curt && verdict.is_some_and(|verdict| verdict.is_err()) {
+                self.answers.push_back(Err(LinkError::Closed));
+            }
         }
     }
 

@@ -170,7 +170,7 @@ impl Delivery {
         let is_trying = self.suspect.is_some();
         let status = self.status.pending.as_ref().map(|_| (Item::Status, self.status.not_before.max(self.not_before)));
         let (item, due) = match status {
-            _ if self.suspect.as_ref().is_some_and(|(_, trial)| trial.needs_witness) => {
+            _ if self.suspect.as_ref().is_some_and(|(_, trial)| trial.needs_witness()) => {
                 (Item::Witness, self.not_before)
             }
             _ if self.queue.has_urgent(durable) => (Item::Urgent, self.not_before),
@@ -383,6 +383,9 @@ impl Delivery {
             Item::Witness => {
                 if let Some((_, trial)) = &mut self.suspect {
                     trial.witness_failed();
+                    if trial.needs_witness() {
+                        return;
+                    }
                 }
                 self.status.excuse();
                 self.back_off(now);

@@ -1,8 +1,8 @@
 //! Decides whether an alert that keeps failing is at fault, or the broker.
 //!
 //! Between its tries a witness is sent: a notice, since a later alert must not overtake. Only failures with
-//! an accepted message between each two count against the alert. It then gets a longer wait each time, so
-//! that it cannot go on losing a throttle's one place to the witness.
+//! an accepted message between each two count against the alert. It then waits for longer than passed
+//! between the last two of those, so that it cannot go on losing a throttle's one place to the witness.
 
 use edgecep_core::{Micros, SECOND};
 
@@ -36,14 +36,16 @@ pub struct Failure {
 
 pub struct Trial {
     since: Micros,
-    failed_at: Micros,
+    /// When a witness last passed.
+    vouched_at: Option<Micros>,
     failures: u32,
     stalls: u32,
     strikes: u32,
     /// Grows when a witness fails after one that passed, as they do behind a throttle.
     least_wait: Micros,
     is_denied: bool,
-    pub needs_witness: bool,
+    /// A witness has two tries, since some brokers refuse an alert and then hang up on whatever follows.
+    witness_tries: u32,
     /// What the alert is to be cut to.
     pub most_bytes: usize,
 }
@@ -52,13 +54,13 @@ impl Trial {
     pub fn new(now: Micros) -> Trial {
         Trial {
             since: now,
-            failed_at: now,
+            vouched_at: None,
             failures: 0,
             stalls: 0,
             strikes: 0,
             least_wait: 0,
             is_denied: false,
-            needs_witness: false,
+            witness_tries: 0,
             most_bytes: usize::MAX,
         }
     }
@@ -66,7 +68,7 @@ impl Trial {
     /// Returns whether the alert is to be set aside.
     pub fn fail(&mut self, now: Micros, failure: Failure) -> bool {
         let Failure { objection, bytes, least_bytes, proven_bytes, .. } = failure;
-        (self.failed_at, self.failures, self.needs_witness) = (now, self.failures + 1, false);
+        (self.failures, self.witness_tries) = (self.failures + 1, 0);
         self.stalls = if objection == Objection::Stalled { self.stalls + 1 } else { 0 };
         self.is_denied = matches!(objection, Objection::Denied | Objection::TooLarge);
         match objection {
@@ -81,38 +83,35 @@ impl Trial {
             _ if self.is_denied && failure.precedents > 0 => return true,
             _ => {
                 self.strikes += u32::from(failure.is_vouched_for);
-                self.needs_witness = self.is_denied || self.failures > 1 || failure.precedents > 1;
-                if self.strikes
-                    < if failure.precedents > 1 {
-                        1
-                    } else if self.is_denied {
-                        STRIKES_IF_DENIED
-                    } else {
-                        STRIKES
-                    }
-                {
+                self.witness_tries = 2 * u32::from(self.is_denied || self.failures > 1 || failure.precedents > 1);
+                let enough = if self.is_denied { STRIKES_IF_DENIED } else { STRIKES };
+                if self.strikes < if failure.precedents > 1 { 1 } else { enough } {
                     return false;
                 } else if self.is_denied || bytes <= least_bytes.max(proven_bytes) {
                     return true;
                 }
                 // To hang up is all that MQTT 3.1.1 can say of a message that is too large.
-                (self.most_bytes, self.strikes) = ((bytes / 2).max(proven_bytes), STRIKES - 1);
+                (self.most_bytes, self.strikes) = ((bytes / 2).max(proven_bytes), STRIKES - 2);
             }
         }
         false
     }
 
+    pub fn needs_witness(&self) -> bool {
+        self.witness_tries > 0
+    }
+
     pub fn witness_failed(&mut self) {
-        if self.strikes > 0 {
-            self.least_wait = (2 * self.least_wait).clamp(LEAST_WAIT, MINUTE);
+        self.witness_tries = self.witness_tries.saturating_sub(1);
+        if self.witness_tries == 0 && self.strikes > 0 {
+            (self.strikes, self.least_wait) = (self.strikes - 1, (2 * self.least_wait).clamp(LEAST_WAIT, MINUTE));
         }
-        (self.strikes, self.needs_witness) = (self.strikes.saturating_sub(1), false);
     }
 
     /// Returns how long the alert waits for its next try.
     pub fn witness_passed(&mut self, now: Micros) -> Micros {
-        self.needs_witness = false;
-        let doublings = self.strikes.checked_sub(1).filter(|_| !self.is_denied);
-        doublings.map_or(0, |doublings| (now - self.failed_at).max(LEAST_WAIT) << doublings).max(self.least_wait)
+        self.witness_tries = 0;
+        let gap = self.vouched_at.replace(now).filter(|_| !self.is_denied).map(|before| now - before + LEAST_WAIT);
+        gap.unwrap_or(0).clamp(self.least_wait, MINUTE)
     }
 }
