@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use edgecep::decode::Message;
+use edgecep::durable::Receipt;
 use edgecep::units::{HOUR, MINUTE};
 use edgecep_core::SECOND;
 use edgecep_tests::Json;
@@ -137,4 +139,22 @@ fn a_full_outbox_gives_up_the_least_important_first_and_says_so_before_all_else(
         assert_eq!(kept.len() + notice["count"].as_u64().unwrap() as usize, length, "seed {seed}");
         assert!(count("critical") == made["critical"] && count("info") < 40, "seed {seed}: {kept:?}");
     }
+}
+
+#[test]
+fn a_new_reading_under_a_reused_packet_id_is_no_repeat() {
+    let mut world = started("[[rule]]\nname = 'each'\nsteps = [{ begin = 'a', where = 'value > 8' }]");
+    let receive = |world: &mut World, is_repeat| {
+        let message = Message { topic: "sensors/a", payload: b"9", retained: false };
+        world.durable().receive(message, Some(Receipt { packet_id: 1, is_repeat }));
+        world.run_for(SECOND);
+    };
+    [false, false, true].into_iter().for_each(|is_repeat| receive(&mut world, is_repeat));
+    assert_eq!(story(&world).len(), 2);
+    // The broker has the acknowledgement, so what it repeats under that id now is another message.
+    world.durable().confirm_deliveries(0);
+    world.run_for(0);
+    restart(&mut world, 0);
+    receive(&mut world, true);
+    assert_eq!(story(&world).len(), 3);
 }

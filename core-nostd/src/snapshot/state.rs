@@ -2,7 +2,7 @@
 
 use super::write::Write;
 use super::{self as stored, Bounded as B, Record};
-use crate::program::Origin;
+use crate::program::{Origin, StageId};
 use crate::state::bits;
 use crate::time::SourceClock;
 use crate::{Engine, InputId};
@@ -27,7 +27,8 @@ impl Engine<'_> {
                 continue;
             }
             state.sources().for_each(|(_, source)| write(Record::Source(source)));
-            state.timelines(&mut write);
+            (0..self.rules.stages.len() as StageId)
+                .for_each(|stage| write(Record::Timeline(stage, state.timeline(stage))));
             let own = columns().filter(|(_, column)| !column.origin.is_site_wide());
             own.filter_map(|(column, _)| state.latest(column)).for_each(|latest| write(Record::Latest(latest)));
             for rule in 0..program.rules.len() {
@@ -118,21 +119,18 @@ impl<'a> KeyState<'a> {
         })
     }
 
-    /// Its timeline in each stage.
-    pub fn timelines(self, write: Write<'_>) {
+    /// How its time runs in a stage.
+    pub fn timeline(self, stage: StageId) -> stored::Timeline {
         let rules = &self.engine.rules;
-        for stage in 0..rules.stages.len() {
-            let timeline = &rules.timelines[rules.timeline_index(stage, self.key)];
-            let timeline = stored::Timeline {
-                skew: B(timeline.skew),
-                scheduled_skew: B(timeline.scheduled_skew),
-                lag: B(timeline.lag),
-                wall_shift: B(timeline.wall_shift),
-                stretch: B(timeline.stretch),
-                delay: B(timeline.delay),
-                has_own_wall: timeline.has_own_wall.is_on(),
-            };
-            write(Record::Timeline(stage as u8, timeline));
+        let timeline = &rules.timelines[rules.timeline_index(stage.into(), self.key)];
+        stored::Timeline {
+            skew: B(timeline.skew),
+            scheduled_skew: B(timeline.scheduled_skew),
+            lag: B(timeline.lag),
+            wall_shift: B(timeline.wall_shift),
+            stretch: B(timeline.stretch),
+            delay: B(timeline.delay),
+            has_own_wall: timeline.has_own_wall.is_on(),
         }
     }
 

@@ -32,11 +32,13 @@ enum Fault {
     FullDisk,
     LostSessions,
     WallClockSteps,
+    /// The rules are reworded, with a reload or while the agent is dead.
+    Edits,
 }
 
-const FAULTS: [Fault; 9] = {
+const FAULTS: [Fault; 10] = {
     use Fault::*;
-    [Kills, Stalls, ShortStalls, PowerCuts, BootsIn1970, TornWrites, FullDisk, LostSessions, WallClockSteps]
+    [Kills, Stalls, ShortStalls, PowerCuts, BootsIn1970, TornWrites, FullDisk, LostSessions, WallClockSteps, Edits]
 };
 
 struct Run {
@@ -54,7 +56,7 @@ struct Run {
 
 impl Run {
     fn play(site: &Site, seed: u64, fault: Fault, sabotage: fn(&mut World)) -> Result<Run, String> {
-        let (mut world, fate) = (World::new(site.book.clone()), Rng::with_seed(!seed));
+        let (mut world, fate) = (World::new(site.books[0].clone()), Rng::with_seed(!seed));
         world.journal_bytes = 8 << 10;
         sabotage(&mut world);
         world.start();
@@ -70,6 +72,7 @@ impl Run {
                 run.world.run_for(0);
             } else if message.at > WARM_UP + 2 * SYNC_INTERVAL && fault != Fault::None {
                 run.tempt_fate();
+                run.edit(site);
             }
         }
         run.world.run_for(SECOND);
@@ -138,6 +141,15 @@ impl Run {
             Some((began, end)) if time >= end => self.end_trouble(began),
             None if time < END - 15 * SECOND && fate.u8(..100) == 0 => self.begin_trouble(),
             _ => {}
+        }
+    }
+
+    fn edit(&mut self, site: &Site) {
+        if self.fault == Fault::Edits && self.fate.u8(..60) == 0 {
+            self.world.book = self.fate.choice(&site.books).unwrap().clone();
+            if let Some(agent) = &mut self.world.agent {
+                agent.durable.reload(self.world.book.clone()).unwrap();
+            }
         }
     }
 
@@ -235,9 +247,10 @@ fn compare(mut found: Vec<Json>, mut unbroken: Vec<Json>, site: &Site, fault: Fa
         // The hour is the gateway's.
         alerts.retain(|alert| knows_the_time || alert["rule"] != "hours");
         alerts.sort_by_key(|alert| (alert["rule"].to_string(), alert["key"].to_string()));
-        let describe = |alert: &Json| match fault == Fault::WallClockSteps {
-            true => format!("{} {}", &brief(alert)[13..], alert["degraded"]),
-            false => format!("{} {} {alert}", brief(alert), alert["degraded"]),
+        let describe = |alert: &Json| match fault {
+            Fault::WallClockSteps => format!("{} {}", &brief(alert)[13..], alert["degraded"]),
+            Fault::Edits => format!("{} {} {}", brief(alert), alert["degraded"], alert["readings"]),
+            _ => format!("{} {} {alert}", brief(alert), alert["degraded"]),
         };
         alerts.iter().map(describe).collect::<Vec<_>>()
     });

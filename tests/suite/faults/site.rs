@@ -85,11 +85,21 @@ pub const HEALTH_RULES: [&str; 6] = ["no-flow", "no-answer", "warm", "climb", "b
 /// The lateness of the inputs `near` and `far`, in seconds.
 const LATENESSES: [[i64; 2]; 3] = [[0, 0], [2, 2], [0, 2]];
 
-static BOOKS: LazyLock<[Arc<Rulebook>; 3]> = LazyLock::new(|| {
+/// The same rules in the opposite order and in other words, behind one that never fires.
+fn edited(rules: &str) -> String {
+    let mut parts: Vec<_> = rules.split("[[rule]]\n").collect();
+    parts[1..].reverse();
+    parts.insert(1, "name = 'new'\nwhen = 'max(unheard_of, 1m) > 1'\n");
+    parts.join("[[rule]]\nseverity = 'critical'\nmessage = 'see to {key}'\n").replace(" > ", ">")
+}
+
+static BOOKS: LazyLock<[[Arc<Rulebook>; 2]; 3]> = LazyLock::new(|| {
     LATENESSES.map(|[near, far]| {
         let input = |name, lateness| format!("[[input]]\nname = '{name}'\ntopic = '{name}/{{key}}'\ntime = 't'\nlateness = '{lateness}s'\n");
         let settings = "sync_interval = '2s'\n[upstream]\noutbox_size = '2MiB'\n[limits]\nkeys = 12\nruns = 256\npoints = 512\nheld = 256\n";
-        book(&format!("{settings}{}{}{}{LINKED}{HEALTH}", input("near", near), input("far", far), crate::properties::RULES))
+        let (inputs, (sensors, linked)) = (input("near", near) + &input("far", far), LINKED.split_at(LINKED.find("[[rule]]").unwrap()));
+        let rules = format!("{sensors}{}{linked}{HEALTH}", crate::properties::RULES);
+        [rules.clone(), edited(&rules)].map(|rules| book(&format!("{settings}{inputs}{rules}")))
     })
 });
 
@@ -101,7 +111,8 @@ pub struct Sent {
 }
 
 pub struct Site {
-    pub book: Arc<Rulebook>,
+    /// As they were written, and after an edit that changes no meaning.
+    pub books: [Arc<Rulebook>; 2],
     pub has_lateness: bool,
     /// In order of arrival at the broker.
     pub messages: Vec<Sent>,
@@ -117,7 +128,7 @@ impl Site {
         messages.extend(healthy_sensors(random));
         messages.sort_by_key(|message| message.at);
         let shelf = (random.choice(["armed", "for", "triples", "many"]).unwrap(), random.i64(5..90) * SECOND + 333);
-        Site { book: BOOKS[kind].clone(), has_lateness: kind > 0, messages, shelf }
+        Site { books: BOOKS[kind].clone(), has_lateness: kind > 0, messages, shelf }
     }
 }
 

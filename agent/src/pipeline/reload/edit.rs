@@ -157,6 +157,25 @@ impl<'a> Edit<'a> {
             .collect()
     }
 
+    /// For each new stage, the old one whose timelines and held readings it goes on with.
+    pub fn stage_origins(&self) -> Vec<StageId> {
+        let (moves, old) = (self.moves(), self.old.program().stages);
+        let origin = |(stage, kind): (StageId, _)| {
+            let of_its_rules = moves.iter().find(|&&(_, to)| to == stage).map(|&(from, _)| from);
+            of_its_rules.or_else(|| Some(old.iter().position(|old| old == kind)? as StageId)).unwrap_or(0)
+        };
+        (0..).zip(self.new.program().stages).map(origin).collect()
+    }
+
+    /// Whether each rule that stays waits for late readings as it did.
+    pub fn keeps_waits(&self) -> bool {
+        let (origins, old, new) = (self.stage_origins(), self.old.program().stages, self.new.program().stages);
+        let is_kept = |(from, to): (StageId, StageId)| {
+            origins[usize::from(to)] == from && old[usize::from(from)] == new[usize::from(to)]
+        };
+        self.moves().into_iter().all(is_kept)
+    }
+
     fn review_rules(&self) -> Vec<Review> {
         let program = self.new.program();
         let has_new_fields = |rule: &edgecep_core::program::Rule| {

@@ -45,7 +45,7 @@ impl Pipeline {
         let (idle, old_book) = (Matcher::idle(book.clone())?, self.book().clone());
         let edit = Edit::between(&old_book, &book);
         self.with_engine(output, |engine, sink| {
-            if old_book.program().stages != book.program().stages || edit.moves().iter().any(|(from, to)| from != to) {
+            if !edit.keeps_waits() {
                 engine.release_held(sink);
             }
             engine.shrink_to(&book.memory.limits, sink);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use edgecep_core::program::{Function, Origin, Program, RuleKind, Span, Tracker};
+use edgecep_core::program::{Function, Origin, Program, RuleKind, Span, StageId, Tracker};
 use edgecep_core::snapshot::{Bounded, KeyState, Latest, Record, Slot};
 use edgecep_core::{Engine, Micros, SECOND};
 
@@ -15,6 +15,7 @@ type Write<'a> = &'a mut dyn FnMut(Record<'_>);
 
 pub struct Transfer<'a> {
     edit: &'a Edit<'a>,
+    stage_origins: Vec<StageId>,
     /// For each sensor, the known keys that have become its aliases.
     pub merged: BTreeMap<&'a str, Vec<&'a str>>,
 }
@@ -38,7 +39,7 @@ impl<'a> Transfer<'a> {
             merged.entry(key).or_default().push(alias);
         }
         merged.values_mut().for_each(|aliases| aliases.sort());
-        Transfer { edit, merged }
+        Transfer { edit, stage_origins: edit.stage_origins(), merged }
     }
 
     /// The known keys that make up a sensor, the last to be heard first.
@@ -122,7 +123,7 @@ impl<'a> Transfer<'a> {
         });
         let best = usable.max_by_key(|latest| {
             let is_own = (latest.fingerprint, latest.stage, latest.holds_text)
-                == (column.fingerprint, column.stage, column.holds_text);
+                == (column.fingerprint, self.stage_origins[usize::from(column.stage)], column.holds_text);
             (is_own && members.len() == 1, latest.time.0, latest.previous.is_some(), latest.holds_text)
         })?;
         Some(Latest { fingerprint: column.fingerprint, stage: column.stage, holds_text: column.holds_text, ..best })
@@ -140,7 +141,9 @@ impl<'a> Transfer<'a> {
                 write(Record::Source(edgecep_core::snapshot::Source { input, ..source }));
             }
         }
-        members[0].timelines(write);
+        for (stage, &origin) in (0..).zip(&self.stage_origins) {
+            write(Record::Timeline(stage, members[0].timeline(origin)));
+        }
         let own = program.columns.iter().enumerate().filter(|(_, column)| !column.origin.is_site_wide());
         own.filter_map(|(index, _)| self.latest(index, members)).for_each(|latest| write(Record::Latest(latest)));
         for rule in 0..edit.rules.len() {
@@ -154,8 +157,9 @@ impl<'a> Transfer<'a> {
                 let Record::Held(mut held) = record else { return };
                 let old = old_inputs.inputs.iter().position(|input| old_inputs.str(input.name) == held.input);
                 held.time.0 += shift(key, members[0]);
-                if let Some(input) = old.and_then(|old| self.input(key, old)) {
-                    write(Record::Held(edgecep_core::snapshot::Held { input, ..held }));
+                let Some(input) = old.and_then(|old| self.input(key, old)) else { return };
+                for (stage, _) in (0..).zip(&self.stage_origins).filter(|&(_, &origin)| origin == held.stage) {
+                    write(Record::Held(edgecep_core::snapshot::Held { stage, input, ..held }));
                 }
             });
         }
