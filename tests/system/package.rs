@@ -15,9 +15,10 @@ fn install(root: &Path, deb: &str) {
 }
 
 fn as_service(root: &Path, arguments: &str) -> Command {
-    let mut chroot = command("chroot --userspec edgecep:edgecep");
-    chroot.arg(root).arg("edgecep").args(arguments.split(' '));
-    chroot
+    let mut unshare = command("unshare --mount-proc --root");
+    let inside = format!("setpriv --reuid edgecep --regid edgecep --clear-groups edgecep {arguments}");
+    unshare.arg(root).args(inside.split(' '));
+    unshare
 }
 
 /// Does what the unit has systemd do, which does not run in a chroot. Returns the agent's status once it listens.
