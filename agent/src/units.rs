@@ -100,6 +100,22 @@ impl Display for Rounded {
     }
 }
 
+/// A computed number, which may be one of seconds.
+pub struct Amount {
+    pub value: f64,
+    pub is_time: bool,
+}
+
+impl Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_time && self.value >= 0.0 {
+            Length((self.value * 1000.0).round().min(1e15) as Micros * MILLISECOND).fmt(f)
+        } else {
+            Rounded(self.value).fmt(f)
+        }
+    }
+}
+
 /// A value as it reads in a sentence.
 pub struct Plain<'a>(pub Value<'a>);
 
@@ -112,6 +128,7 @@ impl Display for Plain<'_> {
             Value::Number(number) => number.fmt(f),
             Value::Bool(flag) => flag.fmt(f),
             Value::Text(text) | Value::Spelled(text, _) => f.write_str(text),
+            Value::Cut(start, _) => write!(f, "{start}…"),
             Value::Unset => f.write_str("?"),
         }
     }

@@ -1,6 +1,6 @@
 //! What text stands for, in a payload, a table or a configuration alike.
 
-use edgecep_core::Value;
+use edgecep_core::{Value, is_identifier};
 
 pub const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const NO_VALUE: [&str; 7] = ["null", "nan", "-nan", "unavailable", "inf", "-inf", "infinity"];
@@ -18,9 +18,7 @@ pub fn classify(text: &str) -> Option<Value<'_>> {
     if matches!(trimmed.as_bytes().first()?, b'0'..=b'9' | b'-' | b'+' | b'.')
         && let Ok(number) = fast_float2::parse::<f64, _>(trimmed)
     {
-        // An id such as 007, or one of more digits than a number holds, keeps its spelling.
-        let is_id = (trimmed.len() > 15 || (trimmed.len() > 1 && trimmed.starts_with('0'))) && !trimmed.contains('.');
-        return match (number.is_finite(), is_id) {
+        return match (number.is_finite(), is_identifier(trimmed.as_bytes())) {
             (true, false) => Some(Value::Number(number)),
             (true, true) => Some(Value::Spelled(trimmed, number)),
             (false, _) if trimmed.ends_with(|c: char| c.is_ascii_digit()) => Some(Value::Text(trimmed)),
@@ -28,6 +26,12 @@ pub fn classify(text: &str) -> Option<Value<'_>> {
         };
     }
     classify_word(text, trimmed)
+}
+
+/// The same, but a number keeps its spelling.
+pub fn classify_spelt(text: &str) -> Option<Value<'_>> {
+    classify(text)
+        .map(|value| if let Value::Number(number) = value { Value::Spelled(text.trim_ascii(), number) } else { value })
 }
 
 fn classify_word<'a>(text: &'a str, trimmed: &'a str) -> Option<Value<'a>> {

@@ -106,8 +106,8 @@ pub enum LossKind {
     KeyDisplaced,
     /// The raised alarm of this rule, with a key that is being displaced. It is not cleared.
     AlarmUnwatched(RuleId),
-    /// A value, because it is longer than the limit.
-    TextTooLong(FieldId),
+    /// A rule's verdict on this key, which lacks a setting that the rule needs.
+    SettingMissing(FieldId),
     /// A value, because it is text where a rule needs a number.
     NotANumber(FieldId),
     /// A run of this rule, for want of room.

@@ -24,8 +24,9 @@
 //!         stage: 0,
 //!         holds_text: false,
 //!         keeps_previous: false,
+//!         filter: Filter::None,
 //!     }],
-//!     rule_fields: &[RuleField { column: 0, triggers: true }],
+//!     rule_fields: &[RuleField { column: 0, triggers: true, is_needed: false }],
 //!     exprs: &[Expr::Threshold(Comparison::Greater, Source::Latest, 0, 60.0)],
 //!     rules: &[Rule {
 //!         name: Span::EMPTY,
@@ -44,9 +45,9 @@
 //!         kind: RuleKind::When(When {
 //!             condition: 0,
 //!             count: 1,
-//!             lasting: 5 * SECOND,
+//!             lasting: Wait::Fixed(5 * SECOND),
 //!             clear: None,
-//!             clear_lasting: 0,
+//!             clear_lasting: Wait::NONE,
 //!             repeat: 0,
 //!         }),
 //!     }],
@@ -93,6 +94,7 @@ mod rules;
 mod site;
 pub mod snapshot;
 mod state;
+mod text;
 mod time;
 mod wire;
 
@@ -101,5 +103,6 @@ pub use self::event::{Alert, Cause, Kind, Loss, LossKind, Sink};
 pub use self::reading::{FieldId, InputId, PackedValues, Reading, Value, Values};
 pub use self::rules::{Evidence, EvidenceItem, Measure, Trace, TraceEvent};
 pub use self::state::Footprint;
+pub use self::text::is_identifier;
 pub use self::time::{HORIZON, Micros, SECOND, SiteTime, Timestamp, is_believable};
 pub use self::wire::{MAX_WIRE_FIELDS, Refusal, Reply, Request, WireReading};

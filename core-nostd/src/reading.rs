@@ -24,6 +24,8 @@ pub enum Value<'a> {
     Spelled(&'a str, f64),
     /// No value, as if the field were left out.
     Unset,
+    /// The start of a text that was too long to keep, and a digest of the whole: see [`Value::cut_to`].
+    Cut(&'a str, u64),
 }
 
 impl<'a> Value<'a> {
@@ -32,14 +34,14 @@ impl<'a> Value<'a> {
         match self {
             Value::Number(number) | Value::Spelled(_, number) => Some(number),
             Value::Bool(flag) => Some(f64::from(u8::from(flag))),
-            Value::Text(_) | Value::Unset => None,
+            Value::Text(_) | Value::Cut(..) | Value::Unset => None,
         }
     }
 
     /// The spelling of a text value.
     pub fn text(self) -> Option<&'a str> {
         match self {
-            Value::Text(text) | Value::Spelled(text, _) => Some(text),
+            Value::Text(text) | Value::Spelled(text, _) | Value::Cut(text, _) => Some(text),
             Value::Number(_) | Value::Bool(_) | Value::Unset => None,
         }
     }

@@ -65,8 +65,10 @@ fn track(trackers: &[Tracker], hold: bool, points: u32, samples: &[Sample]) -> V
             stage: 0,
             holds_text: false,
             keeps_previous: false,
+            filter: Filter::None,
         }],
-        rule_fields: &[RuleField { column: 0, triggers: true }],
+        rule_fields: &[RuleField { column: 0, triggers: true, is_needed: false }],
+        exprs: &[Expr::Field(Source::Latest, 0), Expr::Tracker(0)],
         trackers,
         steps: &[Step { condition: None, takes_changes: false, then: span(1, 1) }],
         transitions: &[transition(Target::Step(0, Link::Next)), transition(Target::End)],
@@ -98,8 +100,9 @@ fn track(trackers: &[Tracker], hold: bool, points: u32, samples: &[Sample]) -> V
     outputs.0
 }
 
+/// It is of the field, or with `Some(0)` of the first tracker.
 fn tracker(function: Function, through: Option<u16>) -> Tracker {
-    Tracker { field: 0, through, function }
+    Tracker { subject: through.map_or(0, |first| first + 1), is_of_site: false, function }
 }
 
 fn mean(values: impl Iterator<Item = f64> + Clone) -> f64 {
@@ -113,6 +116,28 @@ fn naive(statistic: Statistic, extent: Extent, hold: bool, history: &[Sample]) -
         Extent::Time(length) => history.iter().position(|sample| (now - sample.0) * 1000 <= length)?,
     };
     let window = &history[first..];
+    match (statistic, extent) {
+        (Statistic::Slope, Extent::Time(length)) if (now - window[0].0) * 1000 < length / 4 => return None,
+        (Statistic::Avg | Statistic::Stddev, Extent::Time(length)) if hold => {
+            let edge = now - length / 1000;
+            let stretches = history.windows(2).map(|pair| (pair[0].1, (pair[1].0 - pair[0].0.max(edge)).max(0) as f64));
+            let total: f64 = stretches.clone().map(|stretch| stretch.1).sum();
+            let weighed = |of: &dyn Fn(f64) -> f64| {
+                if total == 0.0 {
+                    of(latest)
+                } else {
+                    stretches.clone().map(|(value, length)| of(value) * length).sum::<f64>() / total
+                }
+            };
+            let mean = weighed(&|value| value);
+            return Some(if statistic == Statistic::Avg {
+                mean
+            } else {
+                weighed(&|value| (value - mean).powi(2)).sqrt()
+            });
+        }
+        _ => {}
+    }
     let carried_in = match (extent, first.checked_sub(1).map(|before| history[before])) {
         (Extent::Time(length), Some((_, value))) if hold && (now - window[0].0) * 1000 < length => Some(value),
         (Extent::Time(length), Some((time, value)))
@@ -136,7 +161,7 @@ fn naive(statistic: Statistic, extent: Extent, hold: bool, history: &[Sample]) -
         Statistic::Avg => mean_value,
         Statistic::Sum => values.sum(),
         Statistic::Stddev => mean(values.map(|value| (value - mean_value).powi(2))).sqrt(),
-        Statistic::Slope => {
+        _ => {
             let joint = mean(window.iter().map(|&(time, value)| (time as f64 - mean_time) * (value - mean_value)));
             1000.0 * joint / mean(window.iter().map(|&(time, _)| (time as f64 - mean_time).powi(2)))
         }
@@ -221,7 +246,8 @@ proptest! {
         for statistic in STATISTICS {
             let found = track(&[tracker(Function::Window(statistic, extent), None)], hold, points, &samples);
             for (index, (found, _)) in found.into_iter().enumerate().skip(1).step_by(7) {
-                let (found, exact) = (found.unwrap(), naive(statistic, extent, hold, &samples[..=index]).unwrap());
+                let Some(exact) = naive(statistic, extent, hold, &samples[..=index]) else { continue };
+                let found = found.unwrap();
                 prop_assert!((found - exact).abs() <= 0.01 * exact.abs() + 1e-6, "{statistic:?} at {index}: {found} for {exact}");
             }
         }

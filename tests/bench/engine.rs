@@ -6,7 +6,7 @@ use edgecep_core::{Alert, Engine, Evidence, Loss, Reading, Sink, Value};
 use edgecep_tests::{book, path};
 use embassy_time::Instant;
 
-const ALARMS: [(&str, &str); 15] = [
+const ALARMS: [(&str, &str); 23] = [
     ("threshold", "when = 'temperature > 60'"),
     ("for", "when = 'temperature > 47'\nfor = '1s'"),
     ("rise", "when = 'rise(temperature, 2s) > 20'"),
@@ -21,6 +21,14 @@ const ALARMS: [(&str, &str); 15] = [
     ("slope", "when = 'slope(temperature, 20) > 10'"),
     ("median", "when = 'median(temperature, 5) > 65'"),
     ("baseline", "when = 'temperature > 1.5 * baseline(temperature)'"),
+    ("time_true", "when = 'time_true(temperature > 60, 1m) > 20s'"),
+    ("count", "when = 'count(temperature > 60, 1m) > 200'"),
+    ("increase", "when = 'increase(temperature, 1m) > 5000'"),
+    ("known_for", "when = 'known_for(temperature) > 1m and temperature > 70'"),
+    ("expression", "when = 'rise(if(temperature > 50, sqrt(temperature), temperature % 7), 2s) > 20'"),
+    ("like", "when = \"like(temperature, '7*')\""),
+    ("held-avg", "when = 'avg(temperature, 5s) > 52'"),
+    ("held-max", "when = 'max(temperature, 5s) < 40'"),
     ("silence", "silent_for = '5s'"),
 ];
 
@@ -57,6 +65,7 @@ fn main() {
         all.config.rule_names().filter(|name| arguments.len() < 2 || arguments.iter().any(|wanted| wanted == name))
     {
         let book = all.narrowed_to(all.find_rule(name).unwrap()).unwrap();
+        let book = book.amended(|config| config.inputs[0].hold = name.starts_with("held")).unwrap();
         let mut memory = vec![0; book.memory.engine_bytes as usize / 8];
         let runs = (0..5).map(|_| {
             let (mut engine, mut count) = (Engine::new(book.program(), &mut memory).unwrap(), Count(0));

@@ -6,8 +6,8 @@ use edgecep::decode::Message;
 use edgecep::durable::Receipt;
 use edgecep::units::{HOUR, MINUTE};
 use edgecep_core::SECOND;
-use edgecep_tests::Json;
 use edgecep_tests::simulation::{Manners, World};
+use edgecep_tests::{INPUT, Json, book};
 use fastrand::Rng;
 
 use crate::storage::{restart, say, started, story};
@@ -31,7 +31,7 @@ fn manners(random: &mut Rng) -> Manners {
         explains: random.bool(),
         is_curt: random.bool(),
         max_payload_bytes: limits.then(|| random.usize(700..8000)),
-        denied: denies.then_some("/secret"),
+        denied: if denies { &["/secret"] } else { &[] },
         throttle: if throttles { random.i64(0..2 * SECOND) } else { 0 },
         over_quota: quota_begins..quota_begins + if has_quota { random.i64(0..20 * MINUTE) } else { 0 },
         bytes_per_second: is_slow.then(|| random.i64(200..2000)),
@@ -70,7 +70,7 @@ fn whatever_the_broker_does_it_gets_all_that_it_would_take_in_order_and_the_rest
         let manners = manners(&mut Rng::with_seed(!seed));
         let (mut world, unhindered) = (play(seed, manners.clone()), play(seed, Manners::default()));
         let (mut found, mut wanted) = (ids_by_key(&world), ids_by_key(&unhindered));
-        let denied = manners.denied.and_then(|_| wanted.remove("secret")).unwrap_or_default();
+        let denied = manners.denied.first().and_then(|_| wanted.remove("secret")).unwrap_or_default();
         let refused = String::from_utf8(world.disk.platter().file_mut("refused.jsonl").clone()).unwrap();
         let refused = BTreeSet::from_iter(refused.split(r#""id":""#).skip(1).map(|rest| &rest[..16]));
         let context = format!("seed {seed}, {manners:?}");
@@ -157,4 +157,34 @@ fn a_new_reading_under_a_reused_packet_id_is_no_repeat() {
     restart(&mut world, 0);
     receive(&mut world, true);
     assert_eq!(story(&world).len(), 3);
+}
+
+#[test]
+fn a_broker_that_denies_the_notices_too_still_gets_the_alerts_that_it_allows() {
+    for explains in [true, false] {
+        let mut world = started(RULES);
+        world.upstream.manners = Manners { explains, denied: &["/secret", "/edgecep/"], ..Manners::default() };
+        for (key, value) in
+            [("a", "{"), ("secret", "9"), ("secret2", "9"), ("a", "9"), ("secret", "1"), ("a", "1"), ("b", "9")]
+        {
+            say(&mut world, key, value, SECOND);
+        }
+        world.run_for(5 * MINUTE);
+        let last_words = BTreeMap::from_iter(
+            world.received.iter().filter_map(|alert| Some((alert["key"].as_str()?, alert["kind"].as_str()?))),
+        );
+        assert_eq!(last_words, BTreeMap::from([("a", "cleared"), ("b", "raised")]), "explains: {explains}");
+        let refused = world.disk.platter().file_mut("refused.jsonl").iter().filter(|&&byte| byte == b'\n').count();
+        assert_eq!((story(&world).len(), refused), (3, 3));
+    }
+}
+
+#[test]
+fn alerts_that_wait_on_a_mistyped_topic_go_out_once_it_is_put_right() {
+    let mut world = started(&format!("{RULES}[upstream]\ntopic = 'alrts/{{key}}'"));
+    world.upstream.manners = Manners { explains: true, denied: &["alrts"], ..Manners::default() };
+    ["a", "b"].into_iter().for_each(|key| say(&mut world, key, 9, MINUTE));
+    world.durable().reload(book(&format!("{INPUT}{RULES}"))).unwrap();
+    say(&mut world, "c", 9, MINUTE);
+    assert_eq!(ids_by_key(&world).into_keys().collect::<Vec<_>>(), ["a", "b", "c"]);
 }

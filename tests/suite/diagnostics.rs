@@ -26,6 +26,11 @@ fn mistakes_in_rules() {
         ("when = 'Flow Rate > 1'".into(), "Rate", "backticks"),
         ("when = \"v > 'a'\"".into(), "'a'", "expected a number"),
         ("when = 'rise(v) > 1'".into(), "rise(v)", "rise(temperature, 2s)"),
+        ("when = \"code =~ 'E4'\"".into(), "=~", "like(code"),
+        ("when = 'increase(v, 5) > 1'".into(), "5", "expected a duration"),
+        ("when = 'v > 1'\nfor = 'delay'".into(), "'delay'", "nor a setting"),
+        ("when = 'v > 1'\nmessage = 'at {rize(v, 1s)}'".into(), "rize", "did you mean `rise`?"),
+        (pattern("{ next = 'b', where = 'avg(v - start.v, 1m) > 1' }"), "start.v", "cannot look at a step"),
         ("when = 'v > 1'\nfor = 5".into(), "5", "needs a unit"),
         ("when = 'v > 1'\nwithin = '5s'".into(), "within", "does not go with `when`"),
         ("when = 'v > 1'\ninput = 'sensor'".into(), "'sensor'", "did you mean `sensors`?"),
@@ -116,4 +121,38 @@ fn a_rules_fingerprint_follows_its_meaning_and_not_its_spelling() {
     let plain = fingerprint("when = 'rise(v, 1m) > 2'\nfor = '90s'");
     assert_eq!(plain, fingerprint("for = '1m30s'\ncount = 1\nwhen = '(rise(`v`,60s)>2.0)'"));
     assert_ne!(plain, fingerprint("when = 'rise(v, 1m) >= 2'\nfor = '90s'"));
+}
+
+#[test]
+fn a_rule_that_cannot_mean_what_it_says_is_warned_of() {
+    let cases = [
+        ("code == 'E4*'", "", Some("like(code, 'E4*')")),
+        ("max(v, 1h) - min(v, 1h) == 0", "", Some("known_for")),
+        ("stddev(v, 1h) < 0.1 or v > 90", "", Some("known_for")),
+        ("count(v > 1, 1h) < 3", "", Some("known_for")),
+        ("known_for(v) > 1h and max(v, 1h) == min(v, 1h)", "", None),
+        ("count(v > 1, 1h) > 0", "", None),
+        ("rise(v, 1h) > 5", "100 104 0 4", Some("increase(v")),
+        ("rise(kwh, 1h) > 5", "100 104 108", Some("increase(kwh")),
+        ("rise(v, 1h) > 5", "20 25 45", None),
+        ("avg(v, 1h) > 0.8", "true false", Some("time_true(v")),
+        ("avg(running, 1h) > 0.8", "", Some("time_true(running")),
+        ("avg(v, 1h) > 0.8", "0.5 1", None),
+    ];
+    for (when, values, help) in cases {
+        let lines: String = values
+            .split_whitespace()
+            .map(|value| format!("0s sensors/a {{\"v\":{value},\"kwh\":{value}}}\n"))
+            .collect();
+        let book = book(&format!(
+            "{INPUT}[[rule]]\nname = 'r'\nwhen = \"{when}\"\n[[test]]\nname = 't'\nreadings = '''{lines}'''\nalerts = []"
+        ));
+        let misfits = edgecep::tools::misfits::warnings(&book);
+        let found: Vec<_> =
+            book.warnings.iter().chain(&misfits).map(|warning| warning.render(&book.config.sources)).collect();
+        assert!(
+            found.len() == help.iter().len() && help.is_none_or(|help| found[0].contains(help)),
+            "{when}: {found:?}"
+        );
+    }
 }

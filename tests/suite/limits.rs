@@ -236,13 +236,13 @@ fn a_window_without_room_still_sees_the_rise() {
 }
 
 #[test]
-fn text_and_keys_past_their_length_are_missing_and_counted() {
+fn text_past_its_length_is_cut_and_such_a_key_is_skipped() {
     let readings =
         [reading(0, "a", "x".repeat(9)), reading(1, "k".repeat(9), "bad"), reading(2, "k".repeat(8), "x".repeat(8))];
     let found =
         run("[limits]\nkey_bytes = 8\ntext_bytes = 8\n[[rule]]\nname = 'r'\nwhen = \"value != 'ok'\"", readings);
-    assert_eq!(briefs(&found.alerts), ["12:00:00.002 raised r kkkkkkkk"]);
-    assert_eq!(codes(&found), ["text-too-long", "key-too-long"]);
+    assert_eq!(briefs(&found.alerts), ["12:00:00.000 raised r a", "12:00:00.002 raised r kkkkkkkk"]);
+    assert_eq!(codes(&found), ["key-too-long"]);
 }
 
 #[test]

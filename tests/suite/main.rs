@@ -8,6 +8,7 @@ mod diagnostics;
 mod examples;
 mod faults;
 mod flink;
+mod functions;
 mod hostile;
 mod limits;
 mod outages;

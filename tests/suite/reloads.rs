@@ -276,3 +276,44 @@ fn after_any_edit_of_limits_the_raised_alarms_are_those_that_are_true() {
         }
     }
 }
+
+#[test]
+fn a_new_window_begins_with_the_latest_value_and_a_held_one_goes_on_moving() {
+    let plain = "r: when = 'v > 5'";
+    check(plain, "a 9", &format!("{plain}\nnew: when = 'avg(v, 1m) > 5'"), "", &["01 raised r a", "02 raised new a"]);
+    let warm = |limit: i32| format!("r: when = 'time_true(v > 5, 1m) >= {limit}s'");
+    check(&warm(30), "a 9 |", &warm(5), "| | |", &["06 raised r a"]);
+    let text = "r: when = \"v != 'ok'\"";
+    check(
+        text,
+        "a \"E42\"",
+        &format!("{text}\nnew: when = \"like(v, 'E4*')\""),
+        "",
+        &["01 raised r a", "02 raised new a"],
+    );
+}
+
+#[test]
+fn a_sensor_that_is_renamed_follows_its_device() {
+    let site = |name: &str| format!("r: when = 'leak'\n[sensors]; '{name}-*' = {{ aliases = ['p*'] }}");
+    let world =
+        check(&site("z"), "p1 leak=true", &site("y"), "p1 leak=false", &["01 raised r z-1", "03 cleared r y-1"]);
+    assert_eq!(world.notices("key-renamed").len(), 1);
+}
+
+#[test]
+fn a_renamed_rule_keeps_its_runs_and_its_shelf() {
+    let pump = |name| {
+        format!(
+            "{name}: within = '4s'; steps = [{{ begin = 'a', where = 'v' }}, {{ not_followed_by = 'b', where = 'w' }}]"
+        )
+    };
+    check(&pump("p"), "a 1", &pump("q"), "| | |", &["05 match q a"]);
+
+    let mut world = started(&rules("r: when = 'v > 5'"));
+    world.durable().shelve("r".into(), "a".into(), 5 * SECOND, String::new());
+    play(&mut world, "a 9");
+    world.durable().reload(book(&format!("{INPUT}{}", rules("s: when = 'v > 5'")))).unwrap();
+    world.run_for(9 * SECOND);
+    assert_eq!(story(&world), ["12:00:06 raised s a"]);
+}

@@ -1,6 +1,9 @@
-//! An alert's JSON, once it is written: cut to a size, and ranked for a full outbox.
+//! An alert's JSON, once it is written: cut to a size, given another topic, and ranked for a full outbox.
 
 use jiter::{Jiter, JiterResult};
+
+use crate::config::template::{Placeholder, TopicTemplate};
+use crate::words::is_one_of;
 
 /// What a message can do without altogether, once its list is empty.
 const DISPENSABLE: [&str; 3] = ["context", "troubles", "keys"];
@@ -75,6 +78,21 @@ pub fn cut_to(json: &str, most: usize) -> Option<String> {
     (cut.len() < json.len()).then_some(cut)
 }
 
+/// The topic that an alert would now be given. `template` is told whether it is a shadow rule's.
+pub fn topic_of<'a>(json: &str, template: impl Fn(bool) -> &'a TopicTemplate) -> Option<String> {
+    let members = members(json).ok()?;
+    let [gateway, rule, key, kind, severity] = ["gateway", "rule", "key", "kind", "severity"]
+        .map(|name| serde_json::from_str::<String>(value_of(&members, name)?).ok());
+    let (gateway, rule, key, kind, severity) = (gateway?, rule?, key?, kind?, severity?);
+    Some(template(value_of(&members, "shadow").is_some()).render(|placeholder| match placeholder {
+        Placeholder::Gateway => &gateway,
+        Placeholder::Rule => &rule,
+        Placeholder::Key => &key,
+        Placeholder::Kind => &kind,
+        Placeholder::Severity => &severity,
+    }))
+}
+
 /// A full outbox gives up the lowest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
@@ -82,6 +100,7 @@ pub enum Rank {
     Dispensable,
     Info,
     Other,
+    High,
     Critical,
 }
 
@@ -90,8 +109,9 @@ impl Rank {
         let members = members(json).unwrap_or_default();
         match value_of(&members, "severity").unwrap_or_default().trim_matches('"') {
             _ if value_of(&members, "repeat").or(value_of(&members, "shadow")).is_some() => Rank::Dispensable,
-            severity if severity.eq_ignore_ascii_case("info") => Rank::Info,
-            severity if severity.eq_ignore_ascii_case("critical") => Rank::Critical,
+            word if is_one_of(word, &["info", "low", "debug"]) => Rank::Info,
+            word if is_one_of(word, &["high", "major", "error"]) => Rank::High,
+            word if is_one_of(word, &["critical", "emergency", "fatal"]) => Rank::Critical,
             _ => Rank::Other,
         }
     }

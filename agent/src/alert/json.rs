@@ -65,6 +65,7 @@ impl Json<'_> {
             match value {
                 Value::Number(number) => self.member(label, number),
                 Value::Bool(flag) => self.member(label, flag),
+                Value::Cut(..) => self.member(label, crate::units::Plain(value).to_string()),
                 _ => self.member(label, value.text()),
             }
         }

@@ -10,7 +10,7 @@ use super::Readings;
 use crate::compile::{MessagePart, RuleInfo, Rulebook};
 use crate::config::rule::{Pattern, Watch};
 use crate::config::step::{Body, StepRole};
-use crate::units::{Length, Plain, Rfc3339, Rounded};
+use crate::units::{Amount, Length, Plain, Rfc3339, Rounded};
 
 const MAX_STEPS_TOLD: usize = 12;
 
@@ -57,7 +57,9 @@ impl<'a> Context<'a> {
     }
 
     fn write(&self, text: &mut String) -> fmt::Result {
-        match (self.alert.cause, &self.info.message, &self.book.rule(self.alert.rule).watch) {
+        let own = if self.alert.kind == Kind::Cleared { &self.info.clear_message } else { &self.info.message };
+        let length = |wait| self.book.length(wait, self.alert.key);
+        match (self.alert.cause, own, &self.book.rule(self.alert.rule).watch) {
             (Cause::Forgotten, ..) if self.alert.kind == Kind::Cleared => {
                 text.write_str("no longer watched: the sensor is taken to be gone for good")
             }
@@ -66,16 +68,16 @@ impl<'a> Context<'a> {
             }
             (_, Some(parts), _) => parts.iter().try_for_each(|part| self.part(text, part)),
             (_, None, Watch::When { condition, count, lasting, .. }) => {
-                self.condition(text, condition, *count, *lasting)
+                self.condition(text, condition, *count, length(lasting))
             }
             (_, None, Watch::Silence { after, field, .. }) => match (self.alert.kind, field) {
                 (Kind::Cleared, _) => text.write_str("heard again"),
-                (_, Some(field)) => write!(text, "no value of {field} for {}", Length(*after)),
-                (_, None) => write!(text, "nothing heard for {}", Length(*after)),
+                (_, Some(field)) => write!(text, "no value of {field} for {}", Length(length(after))),
+                (_, None) => write!(text, "nothing heard for {}", Length(length(after))),
             },
             (_, None, Watch::Pattern(pattern)) => self.pattern(text, pattern),
         }?;
-        if self.alert.stands_for > 1 && self.info.message.is_none() {
+        if self.alert.stands_for > 1 && own.is_none() {
             write!(text, " (stands for {} alerts)", self.alert.stands_for)
         } else {
             Ok(())
@@ -92,6 +94,13 @@ impl<'a> Context<'a> {
             MessagePart::Kind => Some(Value::Text(super::kind_name(self.alert.kind))),
             MessagePart::Severity => Some(Value::Text(&rule.severity)),
             MessagePart::Time => return write!(text, "{}", Rfc3339(self.alert.time)),
+            MessagePart::Expression(id) => match self.evidence.value(*id) {
+                Some(Value::Number(number)) if self.book.program().exprs[usize::from(*id)].is_truth() => {
+                    Some(Value::Bool(number != 0.0))
+                }
+                Some(Value::Number(number)) => return write!(text, "{}", Rounded(number)),
+                other => other,
+            },
             MessagePart::Setting(table) => table.get(&self.book.program(), self.alert.key),
             MessagePart::Field(index) => {
                 self.newest(|reading| field(reading, *index)).or_else(|| field(self.evidence.latest(), *index))
@@ -130,9 +139,12 @@ impl<'a> Context<'a> {
             let label = &self.book.compiled.field_labels[index];
             write!(text, "{}{label} is {}", std::mem::replace(&mut separator, ", "), Plain(value))?;
         }
-        for (index, (_, call)) in self.info.tracker_texts.iter().enumerate() {
+        let program = self.book.program();
+        let trackers = program.rules[usize::from(self.alert.rule)].trackers.of(program.trackers);
+        for (index, (info, tracker)) in self.info.trackers.iter().zip(trackers).enumerate() {
             if let Some(measure) = self.evidence.measure(index) {
-                write!(text, "{}{call} is {}", std::mem::replace(&mut separator, ", "), Rounded(measure.value))?;
+                let amount = Amount { value: measure.value, is_time: tracker.function.gives_seconds() };
+                write!(text, "{}{} is {amount}", std::mem::replace(&mut separator, ", "), info.call)?;
             }
         }
         Ok(())
@@ -152,7 +164,7 @@ impl<'a> Context<'a> {
         };
         let measure = self.evidence.measure(index.into())?;
         let (subject, verb) = (
-            &self.info.tracker_texts[usize::from(index)].0,
+            &self.info.trackers[usize::from(index)].subject,
             if statistic == Statistic::Rise { "rose" } else { "fell" },
         );
         let over = if let Extent::Time(window) = extent { measure.over?.min(window) } else { measure.over? };

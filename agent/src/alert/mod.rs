@@ -9,7 +9,7 @@ mod readings;
 use edgecep_core::program::RuleId;
 use edgecep_core::{Alert, Evidence, Kind, Timestamp};
 
-pub use self::cut::{Rank, cut_to};
+pub use self::cut::{Rank, cut_to, topic_of};
 pub use self::notice::{Notice, Notices, Trouble, describe_loss};
 pub use self::readings::{MAX_READINGS, Readings};
 use crate::compile::Rulebook;

@@ -162,7 +162,7 @@ fn classify(kind: LossKind) -> Trouble {
         LossKind::KeyTooLong => ("key-too-long", 0),
         LossKind::KeyRefused => ("key-refused", 0),
         LossKind::KeyDisplaced | LossKind::AlarmUnwatched(_) => (KEY_DISPLACED, 0),
-        LossKind::TextTooLong(field) => ("text-too-long", field.into()),
+        LossKind::SettingMissing(field) => ("setting-missing", field.into()),
         LossKind::NotANumber(field) => ("not-a-number", field.into()),
         LossKind::RunDropped(rule) => ("run-dropped", rule.into()),
         LossKind::WindowThinned(rule) => ("window-thinned", rule.into()),
@@ -199,11 +199,9 @@ pub fn describe_loss(book: &Rulebook, loss: Loss<'_>) -> String {
         LossKind::AlarmUnwatched(rule) => {
             format!("the alarm `{}` for `{key}` is no longer watched", book.rule(rule).name.value)
         }
-        LossKind::TextTooLong(id) => format!(
-            "`{}` of `{key}` counts as missing: it is longer than `text_bytes`, which is {}",
-            field(id),
-            limits.text_bytes
-        ),
+        LossKind::SettingMissing(id) => {
+            format!("`{key}` has no `{}`, which a rule needs: no section of [sensors] that fits it has one", field(id))
+        }
         LossKind::NotANumber(id) => {
             format!("`{}` of `{key}` counts as missing: it is text, and a rule needs a number", field(id))
         }

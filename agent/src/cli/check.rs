@@ -8,6 +8,7 @@ use edgecep_core::program::{Function, Limits, Program, RuleKind};
 
 use crate::compile::{DEFAULT_MEMORY, Rulebook};
 use crate::daemon::service_limit_mib;
+use crate::tools::misfits;
 use crate::units::{Printable, Size, counted};
 
 #[derive(clap::Args)]
@@ -18,7 +19,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let book = Rulebook::load(&arguments.config)?;
-    for warning in &book.warnings {
+    for warning in book.warnings.iter().chain(&misfits::warnings(&book)) {
         eprintln!("{}\n", warning.render(&book.config.sources));
     }
     let program = book.program();

@@ -40,7 +40,7 @@ fn needs_the_agent(book: &Rulebook) -> Option<Diagnostic> {
     let input = input.map(|(_, input)| {
         input.name.span.error("firmware has one input, with no `fields`, `drop_repeats` or `unique`")
     });
-    rule.or(input).or((config.sensors.most_devices() > 1).then(|| Span::default().error("firmware has no aliases")))
+    rule.or(input).or((!config.sensors.aliases.is_empty()).then(|| Span::default().error("firmware has no aliases")))
 }
 
 /// The columns, with their time zones cut to the years that an image has room for.

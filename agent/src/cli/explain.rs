@@ -55,6 +55,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     };
     let at = at.map(read_time).transpose()?;
     let sensor = sensor.as_deref().map(|key| book.config.sensors.key_of(key));
+    let sensor = sensor.as_deref();
 
     let recording = playback.open(true)?;
     let (survey, summary) = playback.play(recording.try_clone()?, &book, |_| Survey::new(&book, rule, sensor, at))?;

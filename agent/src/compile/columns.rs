@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use edgecep_core::FieldId;
-use edgecep_core::program::{self as core, Column, ColumnId, Counter, Origin};
+use edgecep_core::program::{self as core, Column, ColumnId, Counter, Filter, Origin};
 
 use super::{Compiled, span_from};
 
@@ -15,6 +15,7 @@ pub struct ColumnNeed {
     pub origin: Origin,
     pub holds_text: bool,
     pub keeps_previous: bool,
+    pub filter: Filter,
 }
 
 /// A use of `alarms`, for one target.
@@ -34,8 +35,9 @@ impl Compiled {
         let identity = |rule: &core::Rule, need: &ColumnNeed| (need.fingerprint, rule.stage, need.holds_text);
         for rule in &self.rules {
             for need in rule.fields.of(&self.column_needs) {
-                let ColumnNeed { fingerprint, field, origin, holds_text, keeps_previous } = *need;
-                let column = Column { fingerprint, field, origin, stage: rule.stage, holds_text, keeps_previous };
+                let ColumnNeed { fingerprint, field, origin, holds_text, keeps_previous, filter } = *need;
+                let column =
+                    Column { fingerprint, field, origin, stage: rule.stage, holds_text, keeps_previous, filter };
                 columns.entry(identity(rule, need)).or_insert(column).keeps_previous |= keeps_previous;
             }
         }

@@ -5,7 +5,7 @@
 
 use std::fmt::{Display, Write};
 
-use edgecep_core::program::{Link, Origin};
+use edgecep_core::program::{Filter, Link, Origin};
 
 use super::FieldOrigin;
 use super::builder::{RuleBuilder, Use};
@@ -26,6 +26,7 @@ pub fn of_rule(builder: &RuleBuilder<'_>, site_mark: Option<usize>) -> u64 {
     normal.add_set("keys", &rule.keys);
     normal.add("severity", &rule.severity);
     normal.add("message", rule.message.as_ref().map_or("", |message| message));
+    rule.clear_message.iter().for_each(|message| normal.add("clear_message", &message.value));
     rule.include.iter().for_each(|field| normal.add("include", field));
     normal.add("cooldown", rule.cooldown);
     normal.add("shadow", rule.audience == Audience::Shadow);
@@ -57,6 +58,11 @@ pub fn of_column(builder: &RuleBuilder<'_>, known: &Use) -> u64 {
         Origin::Sensor(key) => normal.add("of", &builder.out.text[key.range()]),
         Origin::Setting(table) => normal.add("setting", table.of.map_or("", |key| &builder.out.text[key.range()])),
         Origin::SiteCount | Origin::KeyCount | Origin::Calendar(_) => normal.add("site", ""),
+    }
+    match known.filter() {
+        Filter::None => {}
+        Filter::Numbers => normal.add("digits", ""),
+        Filter::Like(pattern) => normal.add("like", &builder.out.text[pattern.range()]),
     }
     normal.add_scalings(name);
     xxhash_rust::xxh64::xxh64(normal.text.as_bytes(), 0)

@@ -1,6 +1,6 @@
 //! The functions of the condition language.
 
-use edgecep_core::program::{Expr, Extent, FieldRef, Function, MAX_MEDIAN, Reduction, Source, Statistic, Tracker};
+use edgecep_core::program::{Expr, FieldRef, Filter, Reduction, Source};
 
 use super::builder::Need;
 use super::lexer::Mistake;
@@ -9,9 +9,15 @@ use super::syntax::{Form, Syntax};
 use crate::diagnostic::{nearest, quoted_list};
 
 /// Each function, and how it is called.
-const USAGE: [(&str, &str); 21] = [
+const USAGE: [(&str, &str); 27] = [
     ("abs", "abs(x)"),
     ("bit", "bit(status, 3)"),
+    ("sqrt", "sqrt(x)"),
+    ("if", "if(raw >= 32768, raw - 65536, raw)"),
+    ("like", "like(code, 'E4*')"),
+    ("time_true", "time_true(temperature > -15, 1d)"),
+    ("increase", "increase(energy, 1h)"),
+    ("known_for", "known_for(temperature)"),
     ("rise", "rise(temperature, 2s)"),
     ("fall", "fall(pressure, 2s)"),
     ("min", "min(temperature, 5m), min(temperature, 10) or, in a pattern, min(step.temperature)"),
@@ -26,22 +32,11 @@ const USAGE: [(&str, &str); 21] = [
     ("changed", "changed(state)"),
     ("last", "last(temperature) or, in a pattern, last(step.temperature)"),
     ("first", "first(step.temperature), in a pattern"),
-    ("count", "count(step), in a pattern"),
+    ("count", "count(door == 'open', 1h) or, in a pattern, count(step)"),
     ("elapsed", "elapsed(step), in a pattern"),
     ("of", "of('tank-b', level)"),
     ("alarms", "alarms('rule') or alarms('rule', 'room-1-*')"),
     ("during", "during('Mon-Sat 07:00-22:00') or during('Sun', 'Europe/Berlin')"),
-];
-
-const STATISTICS: [(&str, Statistic); 8] = [
-    ("rise", Statistic::Rise),
-    ("fall", Statistic::Fall),
-    ("min", Statistic::Min),
-    ("max", Statistic::Max),
-    ("avg", Statistic::Avg),
-    ("sum", Statistic::Sum),
-    ("stddev", Statistic::Stddev),
-    ("slope", Statistic::Slope),
 ];
 
 const REDUCTIONS: [(&str, Reduction); 6] = [
@@ -65,11 +60,6 @@ pub fn text(syntax: &Syntax) -> Result<&str, Mistake> {
     }
 }
 
-fn count(syntax: &Syntax, most: usize) -> Option<u32> {
-    let Form::Number(number) = syntax.form else { return None };
-    (number.fract() == 0.0 && (1.0..=most as f64).contains(&number)).then_some(number as u32)
-}
-
 fn misuse(function: &str, call: &Syntax) -> Mistake {
     if let Some(usage) = lookup(&USAGE, function) {
         return Mistake::new(&call.at, format!("these are not the arguments of `{function}`"))
@@ -82,6 +72,9 @@ fn misuse(function: &str, call: &Syntax) -> Mistake {
         ("delta", "rise"),
         ("rate", "slope"),
         ("drop", "fall"),
+        ("duration", "time_true"),
+        ("contains", "like"),
+        ("matches", "like"),
     ];
     let near = lookup(&synonyms, function).or_else(|| nearest(function, USAGE.map(|(name, _)| name)));
     Mistake::new(&(call.at.start..call.at.start + function.len()), format!("unknown function `{function}`")).help(
@@ -95,22 +88,23 @@ fn misuse(function: &str, call: &Syntax) -> Mistake {
 impl Lowering<'_, '_> {
     pub fn call(&mut self, function: &str, arguments: &[Syntax], call: &Syntax, need: Need) -> Result<Expr, Mistake> {
         let in_pattern = !self.place.steps.is_empty();
+        if let Some(tracked) = super::trackers::function(function, arguments)? {
+            return self.track(&arguments[0], tracked, call);
+        }
         Ok(match (function, arguments) {
+            ("sqrt", [x]) => Expr::Sqrt(self.value(x, Need::Number)?),
+            ("if", [condition, a, b]) => self.choice(condition, [a, b], need)?,
+            ("like", [subject, pattern]) => self.like(subject, text(pattern)?)?,
             ("abs", [x]) => Expr::Abs(self.value(x, Need::Number)?),
-            ("bit", [_, Syntax { form: Form::Number(n), at }]) if n.fract() != 0.0 || !(0.0..53.0).contains(n) => {
-                return Err(Mistake::new(at, "bits are counted from 0 to 52"));
+            ("bit", [_, Syntax { form: Form::Number(n), at }]) if n.fract() != 0.0 || !(0.0..64.0).contains(n) => {
+                return Err(Mistake::new(at, "bits are counted from 0 to 63"));
             }
-            ("bit", [x, n]) => Expr::Bit(self.value(x, Need::Number)?, self.value(n, Need::Number)?),
+            ("bit", [x, n]) => Expr::Bit(self.value(x, Need::Digits)?, self.value(n, Need::Number)?),
             ("prev", [field]) => Expr::Field(Source::Previous, self.with_previous(field, need)?),
             ("changed", [field]) => Expr::Changed(self.with_previous(field, Need::Anything)?),
-            ("baseline", [field]) => self.track(field, Function::Baseline, call)?,
-            ("median", [field, length]) => {
-                let length = count(length, MAX_MEDIAN).ok_or_else(|| {
-                    Mistake::new(&length.at, format!("expected a number of values, from 1 to {MAX_MEDIAN}"))
-                })?;
-                self.track(field, Function::Median(length as u8), call)?
+            ("count", [Syntax { form: Form::Name(step), .. }]) if in_pattern => {
+                Expr::Count(self.step(&step.path, &arguments[0])?)
             }
-            ("count", [Syntax { form: Form::Name(step), .. }]) => Expr::Count(self.step(&step.path, &arguments[0])?),
             ("elapsed", [Syntax { form: Form::Name(step), .. }]) => {
                 Expr::Elapsed(self.step(&step.path, &arguments[0])?)
             }
@@ -135,16 +129,6 @@ impl Lowering<'_, '_> {
                     _ => return Err(misuse(function, call)),
                 }
             }
-            (_, [field, extent]) => {
-                let statistic = lookup(&STATISTICS, function).ok_or_else(|| misuse(function, call))?;
-                let extent = match extent.form {
-                    Form::Duration(length @ 1..) => Extent::Time(length),
-                    _ => Extent::Count(count(extent, 1_000_000_000).ok_or_else(|| {
-                        Mistake::new(&extent.at, "expected a duration such as 5m, or a number of values")
-                    })?),
-                };
-                self.track(field, Function::Window(statistic, extent), call)?
-            }
             _ => return Err(misuse(function, call)),
         })
     }
@@ -165,18 +149,22 @@ impl Lowering<'_, '_> {
         Ok(self.builder.field(self.field_name(field)?, need))
     }
 
-    fn track(&mut self, subject: &Syntax, function: Function, call: &Syntax) -> Result<Expr, Mistake> {
-        let (field, through) = match &subject.form {
-            Form::Call(inner, arguments) if inner == "median" && !matches!(function, Function::Median(_)) => {
-                let Expr::Tracker(median) = self.call(inner, arguments, subject, Need::Number)? else {
-                    unreachable!("a median is a tracker")
-                };
-                (&arguments[0], Some(median))
+    /// It is a column of its own, which is filled while the whole text is at hand.
+    fn like(&mut self, subject: &Syntax, pattern: &str) -> Result<Expr, Mistake> {
+        let shown = self.value(subject, Need::Anything)?;
+        let filter = Filter::Like(self.builder.out.intern(pattern));
+        match self.builder.out.exprs[usize::from(shown)] {
+            Expr::Field(source, field) => Ok(Expr::Field(source, self.builder.filtered(field, filter))),
+            Expr::Over(reduction @ (Reduction::First | Reduction::Last), step, field) => {
+                Ok(Expr::Over(reduction, step, self.builder.filtered(field, filter)))
             }
-            _ => (subject, None),
-        };
-        let name = self.field_name(field)?;
-        let field = self.builder.field(name, Need::Number);
-        Ok(Expr::Tracker(self.builder.tracker(Tracker { field, through, function }, name, self.text_of(call))))
+            _ => Err(Mistake::new(&subject.at, "expected the name of a field")),
+        }
+    }
+
+    fn choice(&mut self, condition: &Syntax, branches: [&Syntax; 2], need: Need) -> Result<Expr, Mistake> {
+        let condition = self.truth(condition)?;
+        let [a, b] = branches.map(|branch| self.optionally(true, |this| this.value(branch, need)));
+        Ok(Expr::If(condition, a?, b?))
     }
 }

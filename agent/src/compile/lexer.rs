@@ -54,9 +54,11 @@ pub enum Token {
     End,
 }
 
-const SYMBOLS: [&str; 15] = ["<=", ">=", "==", "!=", "<", ">", "+", "-", "*", "/", "(", ")", "[", "]", ","];
+const SYMBOLS: [&str; 16] = ["%", "<=", ">=", "==", "!=", "<", ">", "+", "-", "*", "/", "(", ")", "[", "]", ","];
 /// What people bring from other languages, and how it is spelt here.
-const FOREIGN: [(&str, &str); 9] = [
+const FOREIGN: [(&str, &str); 11] = [
+    ("=~", "like(code, 'E4*')"),
+    ("!~", "not like(code, 'E4*')"),
     ("&&", "and"),
     ("||", "or"),
     ("=>", ">="),
@@ -109,8 +111,11 @@ fn quoted(rest: &str, start: usize) -> Result<&str, Mistake> {
 
 fn number(rest: &str, start: usize) -> Result<(Token, usize), Mistake> {
     let (value, digits) = fast_float2::parse_partial::<f64, _>(rest).unwrap_or((f64::NAN, 0));
-    let length =
-        digits + rest[digits..].find(|c| !is_word_char(c) && !".°%".contains(c)).unwrap_or(rest.len() - digits);
+    // `80%` is a mistake, and `80%x` a remainder.
+    let is_remainder =
+        rest[digits..].strip_prefix('%').is_some_and(|after| after.starts_with(|c| c == '(' || is_word_char(c)));
+    let is_unit = |c| is_word_char(c) || ".°".contains(c) || (c == '%' && !is_remainder);
+    let length = digits + rest[digits..].find(|c| !is_unit(c)).unwrap_or(rest.len() - digits);
     let (written, at) = (&rest[..length], start..start + length);
     let token = match written.strip_prefix("0x").map(|hex| u32::from_str_radix(hex, 16)) {
         Some(Ok(whole)) => Token::Number(whole.into()),

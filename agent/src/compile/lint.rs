@@ -1,9 +1,10 @@
 //! Warnings about rules that will run, but perhaps not as their author hopes.
 
 use edgecep_core::program::{
-    AfterMatch, Comparison, Expr, ExprId, Link, Pattern, Program, Source, Target, Transition, When,
+    AfterMatch, Comparison, Expr, ExprId, Link, Pattern, Program, Source, Target, Transition, Wait, When,
 };
 
+use super::{RuleInfo, first_reading};
 use crate::config::rule::{self, Rule};
 use crate::diagnostic::{Diagnostic, Span};
 
@@ -26,6 +27,20 @@ pub fn flapping(program: &Program<'_>, when: &When, clear: Span) -> Option<Diagn
     let warning =
         clear.warning("some values satisfy both `when` and `clear`, and would raise and clear the alarm by turns");
     (field == other && overlaps).then(|| warning.help("move this limit to the safe side of the other"))
+}
+
+/// Finds a rule that would alarm on each sensor's first reading.
+pub fn hasty(
+    program: &Program<'_>,
+    (rule, info): (&edgecep_core::program::Rule, &RuleInfo),
+    when: &When,
+    span: Span,
+) -> Option<Diagnostic> {
+    let is_prompt = when.count == 1 && when.lasting == Wait::NONE;
+    (is_prompt && first_reading::holds_at_once(program, rule, info, when.condition)).then(|| {
+        let warning = span.warning("this holds on a sensor's first reading, while its window has nothing else in it");
+        warning.help("wait for the window to fill: known_for(FIELD) >= LENGTH and ...")
+    })
 }
 
 pub fn pattern(program: &Program<'_>, rule: &Rule, settings: &rule::Pattern, pattern: &Pattern) -> Vec<Diagnostic> {

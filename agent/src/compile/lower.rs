@@ -1,5 +1,7 @@
 //! Turns the syntax of a condition into the core's nodes.
 
+use std::ops::Range;
+
 use edgecep_core::program::{Comparison, Expr, ExprId, MAX_EXPR_DEPTH, MAX_EXPR_NODES, Reduction, Source, StepId};
 use edgecep_core::{SECOND, Value};
 
@@ -8,8 +10,8 @@ use super::lexer::{Mistake, Name};
 use super::syntax::{self, Form, Syntax};
 use crate::config::rule::Condition;
 use crate::config::span_within;
-use crate::diagnostic::{Diagnostic, nearest};
-use crate::words::classify;
+use crate::diagnostic::{Diagnostic, Span, nearest};
+use crate::words::{classify, classify_spelt};
 
 const NOTICE_MISSING: &str = "to notice a missing value, use a rule with `silent_for` and `field`";
 
@@ -22,11 +24,18 @@ pub struct Place<'a> {
     pub visible: usize,
     /// The condition being true works against an alert.
     pub inverted: bool,
+    /// Even in a pattern, a field stands for its latest value.
+    pub reads_latest: bool,
+    /// A window is the sensor's, and knows nothing of a run.
+    pub is_in_window: bool,
+    /// A sensor may well lack a setting that is named here.
+    pub is_optional: bool,
 }
 
 pub struct Lowering<'a, 'b> {
     pub builder: &'a mut RuleBuilder<'b>,
-    pub condition: &'a Condition,
+    /// The setting that is lowered, and where in it the expression begins.
+    written: (&'a Condition, usize),
     pub place: Place<'a>,
     depth: usize,
     nodes: usize,
@@ -36,12 +45,29 @@ pub type Lowered = Result<ExprId, Mistake>;
 
 impl RuleBuilder<'_> {
     pub fn condition(&mut self, condition: &Condition, place: Place<'_>) -> Result<ExprId, Diagnostic> {
-        let lowered = syntax::parse(condition).and_then(|syntax| {
-            self.spellings.insert(condition.span.start, syntax.to_string());
-            Lowering { builder: self, condition, place, depth: 0, nodes: 0 }.truth(&syntax)
-        });
+        self.lower((condition, 0..condition.len()), place, |lowering, syntax| {
+            lowering.builder.spellings.insert(condition.span.start, syntax.to_string());
+            lowering.truth(syntax)
+        })
+    }
+
+    /// A value that is only shown, which is a part of some text.
+    pub fn expression(&mut self, text: &Condition, part: Range<usize>, place: Place<'_>) -> Result<ExprId, Diagnostic> {
+        self.lower((text, part), place, |lowering, syntax| lowering.value(syntax, Need::Anything))
+    }
+
+    fn lower(
+        &mut self,
+        (text, part): (&Condition, Range<usize>),
+        place: Place<'_>,
+        root: impl FnOnce(&mut Lowering<'_, '_>, &Syntax) -> Lowered,
+    ) -> Result<ExprId, Diagnostic> {
+        let (written, parsed) = ((text, part.start), syntax::parse(&text[part.clone()]));
+        let lowered = parsed
+            .and_then(|syntax| root(&mut Lowering { builder: self, written, place, depth: 0, nodes: 0 }, &syntax));
         lowered.map_err(|mistake| {
-            let error = span_within(&self.config.sources, condition, mistake.at).error(mistake.message);
+            let at = part.start + mistake.at.start..part.start + mistake.at.end;
+            let error = span_within(&self.config.sources, text, at).error(mistake.message);
             mistake.help.into_iter().fold(error, Diagnostic::help)
         })
     }
@@ -52,7 +78,7 @@ fn constant(syntax: &Syntax) -> Option<Value<'_>> {
     match &syntax.form {
         Form::Number(number) => Some(Value::Number(*number)),
         Form::Duration(length) => Some(Value::Number(*length as f64 / SECOND as f64)),
-        Form::Text(text) => Some(classify(text).unwrap_or(Value::Text(text))),
+        Form::Text(text) => Some(classify_spelt(text).unwrap_or(Value::Text(text))),
         Form::Name(name) if name.is_word("true") || name.is_word("false") => Some(Value::Bool(name.is_word("true"))),
         _ => None,
     }
@@ -61,6 +87,7 @@ fn constant(syntax: &Syntax) -> Option<Value<'_>> {
 fn may_be_text(syntax: &Syntax) -> bool {
     match (&syntax.form, constant(syntax)) {
         (_, Some(value)) => value.text().is_some(),
+        (Form::Call(function, arguments), _) if function == "if" => arguments.iter().skip(1).any(may_be_text),
         (Form::Call(function, _), _) => ["prev", "last", "first", "of"].contains(&function.as_str()),
         (form, _) => matches!(form, Form::Name(_)),
     }
@@ -68,7 +95,20 @@ fn may_be_text(syntax: &Syntax) -> bool {
 
 impl<'a> Lowering<'a, '_> {
     pub fn text_of(&self, syntax: &Syntax) -> &'a str {
-        &self.condition.value[syntax.at.clone()]
+        &self.written.0[self.written.1..][syntax.at.clone()]
+    }
+
+    pub fn span_of(&self, syntax: &Syntax) -> Span {
+        let (text, start) = self.written;
+        span_within(&self.builder.config.sources, text, start + syntax.at.start..start + syntax.at.end)
+    }
+
+    pub fn optionally<T>(&mut self, is_optional: bool, lower: impl FnOnce(&mut Self) -> T) -> T {
+        let outside = self.place;
+        self.place.is_optional |= is_optional;
+        let lowered = lower(self);
+        self.place = outside;
+        lowered
     }
 
     pub fn push(&mut self, expr: Expr, syntax: &Syntax) -> Lowered {
@@ -96,14 +136,14 @@ impl<'a> Lowering<'a, '_> {
         lowered
     }
 
-    fn truth(&mut self, syntax: &Syntax) -> Lowered {
+    pub fn truth(&mut self, syntax: &Syntax) -> Lowered {
         match &syntax.form {
             Form::Text(_) | Form::Duration(_) => {
                 Err(Mistake::new(&syntax.at, "this is not a condition").help("compare it with something"))
             }
             Form::Number(_) if self.depth > 0 => Err(Mistake::new(&syntax.at, "a number alone is not a condition")
                 .help("compare each value, or use a list: code in [1, 2]")),
-            _ => self.value(syntax, Need::Number),
+            form => self.optionally(matches!(form, Form::Name(_)), |this| this.value(syntax, Need::Number)),
         }
     }
 
@@ -116,7 +156,7 @@ impl<'a> Lowering<'a, '_> {
             if value.text().is_some_and(|text| classify(text).is_none()) {
                 return Err(Mistake::new(&syntax.at, "a field with this value is missing, so it never equals it")
                     .help(NOTICE_MISSING));
-            } else if need == Need::Number && value.number().is_none() {
+            } else if matches!(need, Need::Number | Need::Digits) && value.number().is_none() {
                 return Err(Mistake::new(&syntax.at, "expected a number, found text")
                     .help("text can only be compared with ==, != and `in`"));
             }
@@ -175,12 +215,26 @@ impl<'a> Lowering<'a, '_> {
     ) -> Result<Expr, Mistake> {
         let is_equality = matches!(comparison, Comparison::Equal | Comparison::Unequal);
         if is_equality && may_be_text(left) && may_be_text(right) {
-            let same = self.below(1, whole, |this| {
-                Ok(Expr::Same(this.value(left, Need::Text)?, this.value(right, Need::Text)?))
-            })?;
+            let literal = constant(right).or(constant(left));
+            if literal
+                .and_then(Value::text)
+                .is_some_and(|text| text.contains('*') && text.contains(char::is_alphanumeric))
+            {
+                let (field, pattern) = if constant(right).is_some() { (left, right) } else { (right, left) };
+                let warning = self.span_of(pattern).warning("a `*` here stands only for itself");
+                self.builder.out.warnings.push(warning.help(format!(
+                    "write like({}, {})",
+                    self.text_of(field),
+                    self.text_of(pattern)
+                )));
+            }
+            let need = if literal.and_then(Value::number).is_some() { Need::Spelling } else { Need::Text };
+            let sides = |this: &mut Self| Ok(Expr::Same(this.value(left, need)?, this.value(right, need)?));
+            let same = self.optionally(literal.is_some(), |this| this.below(1, whole, sides))?;
             return Ok(if comparison == Comparison::Equal { same } else { Expr::Not(self.push(same, whole)?) });
         }
-        let a = self.value(left, Need::Number)?;
+        let is_flag = matches!(constant(right), Some(Value::Bool(_)));
+        let a = self.optionally(is_flag, |this| this.value(left, Need::Number))?;
         if let (Expr::Field(source, field), Some(limit)) =
             (self.builder.out.exprs[usize::from(a)], constant(right).and_then(Value::number))
         {
@@ -198,11 +252,14 @@ impl<'a> Lowering<'a, '_> {
             return Err(Mistake::new(&syntax.at, "a missing value cannot be compared").help(NOTICE_MISSING));
         }
         if let Some((head, _)) = name.split().filter(|_| !self.place.steps.is_empty() && !name.quoted) {
-            let span = span_within(&self.builder.config.sources, self.condition, syntax.at.clone());
+            let span = self.span_of(syntax);
             self.builder.dotted.push((name.path.clone(), head.len(), span));
         }
-        let is_current = !self.place.steps.is_empty() && !self.builder.config.sensors.names.contains(&name.path);
-        Ok(Expr::Field(if is_current { Source::Current } else { Source::Latest }, self.builder.field(&name.path, need)))
+        let (is_setting, field) =
+            (self.builder.config.sensors.names.contains(&name.path), self.builder.field(&name.path, need));
+        self.builder.use_of(field).is_needed |= is_setting && !self.place.is_optional;
+        let is_current = !(self.place.steps.is_empty() || self.place.reads_latest || is_setting);
+        Ok(Expr::Field(if is_current { Source::Current } else { Source::Latest }, field))
     }
 
     /// Reads `a.f` as a step and a field, if there is a step `a`.
@@ -214,6 +271,9 @@ impl<'a> Lowering<'a, '_> {
     pub fn step(&self, name: &str, syntax: &Syntax) -> Result<StepId, Mistake> {
         let mistake = |message: String| Mistake::new(&syntax.at, message);
         match self.place.steps.iter().enumerate().find(|(_, (step, _))| *step == name) {
+            Some(_) if self.place.is_in_window => {
+                Err(mistake("a window is over all of a sensor's readings, so it cannot look at a step".into()))
+            }
             Some((_, (_, None))) => Err(mistake(format!("`{name}` is a negative step, so it takes no readings"))),
             Some((index, _)) if index >= self.place.visible => {
                 Err(mistake(format!("step `{name}` comes later, so it has taken nothing yet")))

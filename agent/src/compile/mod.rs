@@ -4,6 +4,7 @@ mod automaton;
 mod builder;
 mod columns;
 mod fingerprint;
+mod first_reading;
 mod functions;
 mod lexer;
 mod lint;
@@ -18,12 +19,13 @@ mod schedule;
 mod site;
 mod syntax;
 mod tables;
+mod trackers;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use edgecep_core::program::{self as core, Limits, Program, RuleId, RuleKind};
-use edgecep_core::{FieldId, InputId, MAX_FOOTPRINT, SetupError};
+use edgecep_core::{FieldId, InputId, MAX_FOOTPRINT, Micros, SetupError};
 
 use self::builder::RuleBuilder;
 pub use self::memory::{DEFAULT_MEMORY, MemoryPlan};
@@ -31,10 +33,10 @@ pub use self::message::MessagePart;
 pub use self::syntax::comparison_symbol;
 pub use self::tables::{Compiled, FieldOrigin, RuleInfo, Words};
 use self::tables::{source_count, span_from};
-use crate::config::rule::{Audience, Rule, Watch};
+use crate::config::rule::{Audience, Rule, Wait, Watch};
 use crate::config::{Config, LimitSettings, Sources};
 use crate::diagnostic::{Diagnostic, Span, UsageError};
-use crate::units::Size;
+use crate::units::{Size, parse_duration};
 
 /// The key of a rule that is about the whole site, and names no key of its own.
 pub const SITE_KEY: &str = "site";
@@ -110,14 +112,17 @@ impl Rulebook {
         compiled.add_named_keys(&config);
         let mut book = Rulebook { config, compiled, memory: MemoryPlan::EMPTY, warnings: Vec::new(), silent_numbers };
         book.memory = book.plan_memory().map_err(|error| UsageError::of(&[error], &book.config.sources))?;
-        let mut warnings = Vec::new();
-        for (settings, rule) in book.config.rules.iter().zip(&book.compiled.rules) {
+        let mut warnings = std::mem::take(&mut book.compiled.warnings);
+        for ((settings, rule), info) in
+            book.config.rules.iter().zip(&book.compiled.rules).zip(&book.compiled.rule_infos)
+        {
             match (&settings.watch, &rule.kind) {
                 (Watch::Pattern(written), RuleKind::Pattern(pattern)) => {
                     warnings.extend(lint::pattern(&book.program(), settings, written, pattern));
                 }
-                (Watch::When { clear: Some(clear), .. }, RuleKind::When(when)) => {
-                    warnings.extend(lint::flapping(&book.program(), when, clear.span));
+                (Watch::When { condition, clear, .. }, RuleKind::When(when)) => {
+                    warnings.extend(clear.as_ref().and_then(|clear| lint::flapping(&book.program(), when, clear.span)));
+                    warnings.extend(lint::hasty(&book.program(), (rule, info), when, condition.span));
                 }
                 _ => {}
             }
@@ -190,6 +195,30 @@ impl Rulebook {
 
     pub fn rule(&self, id: RuleId) -> &Rule {
         &self.config.rules[usize::from(id)]
+    }
+
+    /// How long a wait is for a sensor.
+    pub fn length(&self, wait: &Wait, key: &str) -> Micros {
+        match wait {
+            Wait::Fixed(length) => *length,
+            Wait::Setting(name) => {
+                let value = self.compiled.setting_tables[name.as_str()].get(&self.program(), key);
+                value.and_then(|value| parse_duration(value.text()?).ok()).unwrap_or(0)
+            }
+        }
+    }
+
+    /// The shortest `silent_for` of any rule and sensor.
+    pub fn shortest_silence(&self) -> Option<Micros> {
+        let lengths = self.config.rules.iter().flat_map(|rule| match &rule.watch {
+            Watch::Silence { after: Wait::Fixed(length), .. } => vec![*length],
+            Watch::Silence { after: Wait::Setting(name), .. } => {
+                let values = self.config.sensors.values_of(name).into_iter().flatten();
+                values.filter_map(|(_, value)| parse_duration(value.text()?).ok()).collect()
+            }
+            _ => Vec::new(),
+        });
+        lengths.filter(|&length| length > 0).min()
     }
 
     pub fn watches(&self, rule: RuleId, key: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use edgecep_core::program::{Origin, RuleKind, Stage, StageId};
+use edgecep_core::program::{Filter, Origin, RuleKind, Stage, StageId};
 
 use super::Compiled;
 use crate::config::Config;
@@ -89,8 +89,13 @@ impl Compiled {
         let mut stages: Vec<(Stage, usize)> = Vec::new();
         for (rule, group) in self.rules.iter_mut().zip(groups) {
             let needs = rule.fields.of(&self.column_needs).iter().zip(rule.fields.of(&self.rule_fields));
-            let own_fields =
-                needs.filter(|(need, field)| field.triggers && matches!(need.origin, Origin::Readings(_))).count();
+            let own_fields = needs
+                .filter(|(need, field)| {
+                    field.triggers
+                        && matches!(need.origin, Origin::Readings(_))
+                        && !matches!(need.filter, Filter::Like(_))
+                })
+                .count();
             let stage = match (rule.kind, group) {
                 _ if most == 0 => (Stage::Arrival, 0),
                 (RuleKind::Silence(_), _) => (Stage::Arrival, 0),

@@ -123,7 +123,7 @@ fn compile_conditions<'a>(
             Body::Named(_) => (names[seen.steps].1, Vec::new()),
         };
         seen.steps += usize::from(matches!(step.body, Body::Named(_)));
-        let place = |inverted| Place { steps: names, visible: seen.steps, inverted };
+        let place = |inverted| Place { steps: names, visible: seen.steps, inverted, ..Place::default() };
         let condition =
             step.condition.as_ref().map(|text| builder.condition(text, place(step.is_negative()))).transpose()?;
         let until = step.until.as_ref().map(|text| builder.condition(text, place(true))).transpose()?;

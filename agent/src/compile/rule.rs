@@ -7,9 +7,10 @@ use edgecep_core::program::{self as core, Origin, RuleKind};
 use super::builder::{Need, RuleBuilder};
 use super::lower::Place;
 use super::{RuleInfo, SITE_KEY, fingerprint, message, pattern};
-use crate::config::rule::{Audience, Watch};
+use crate::config::rule::{Audience, Wait, Watch};
 use crate::config::sensors::is_glob;
 use crate::diagnostic::{Diagnostic, Located};
+use crate::units::parse_duration;
 
 pub fn compile(
     mut builder: RuleBuilder<'_>,
@@ -23,12 +24,12 @@ pub fn compile(
         Watch::When { condition, count, lasting, clear, clear_lasting, repeat } => RuleKind::When(core::When {
             condition: builder.condition(condition, Place::default())?,
             count: *count,
-            lasting: *lasting,
+            lasting: wait(&mut builder, lasting)?,
             clear: clear
                 .as_ref()
                 .map(|clear| builder.condition(clear, Place { inverted: true, ..Place::default() }))
                 .transpose()?,
-            clear_lasting: *clear_lasting,
+            clear_lasting: wait(&mut builder, clear_lasting)?,
             repeat: *repeat,
         }),
         Watch::Silence { after, field, expect, repeat } => {
@@ -36,13 +37,13 @@ pub fn compile(
                 builder.field(field, if silent_numbers.contains(field) { Need::Number } else { Need::Anything });
             }
             expects = expected_keys(&mut builder, expect)?;
-            RuleKind::Silence(core::Silence { after: *after, repeat: *repeat })
+            RuleKind::Silence(core::Silence { after: wait(&mut builder, after)?, repeat: *repeat })
         }
         Watch::Pattern(settings) => RuleKind::Pattern(pattern::compile(&mut builder, settings, &steps)?),
     };
 
     let config = builder.config;
-    let mut keys: Vec<&str> = rule.keys.iter().map(|key| config.sensors.key_of(key)).collect();
+    let mut keys: Vec<_> = rule.keys.iter().map(|key| config.sensors.key_of(key)).collect();
     let needs_no_reading = match kind {
         RuleKind::When(when) => {
             for condition in [Some(when.condition), when.clear].into_iter().flatten() {
@@ -60,8 +61,8 @@ pub fn compile(
     // A rule that needs nothing from a key's own readings is judged for keys that never speak.
     let mut site_mark = None;
     if needs_no_reading && !reads_payload && !keys.iter().any(|key| is_glob(key)) {
-        keys.extend((keys.is_empty() && !counts_by_key).then_some(SITE_KEY));
-        expects = builder.out.add_names(keys.iter().copied());
+        keys.extend((keys.is_empty() && !counts_by_key).then_some(SITE_KEY.into()));
+        expects = builder.out.add_names(&keys);
         site_mark = (expects.len > 0 && matches!(kind, RuleKind::When(_))).then(|| builder.uses().count());
     }
     let sees_all = !(reads_payload || counts_by_key || (needs_no_reading && expects.len > 0));
@@ -74,8 +75,11 @@ pub fn compile(
     }
 
     let meaning = fingerprint::of_meaning(&builder);
+    builder.is_only_showing = true;
     rule.include.iter().for_each(|field| _ = builder.shown_field(field));
-    let message = rule.message.as_ref().map(|text| message::compile(&mut builder, text, &steps)).transpose()?;
+    let [message, clear_message] = [&rule.message, &rule.clear_message]
+        .map(|text| text.as_ref().map(|text| message::compile(&mut builder, text, &steps)).transpose());
+    let (message, clear_message) = (message?, clear_message?);
     let (fingerprint, inputs) = (fingerprint::of_rule(&builder, site_mark), input_set(&builder)?);
     let (fields, trackers) =
         builder.finish(inputs).ok_or_else(|| rule.name.span.error("this rule names too many fields"))?;
@@ -96,14 +100,33 @@ pub fn compile(
         kind,
     };
     let step_names = steps.iter().filter(|(_, id)| id.is_some()).map(|&(name, _)| name.to_owned()).collect();
-    Ok((compiled, RuleInfo { meaning, message, step_names, site_mark, tracker_texts: builder.tracker_texts }))
+    Ok((compiled, RuleInfo { meaning, message, clear_message, step_names, site_mark, trackers: builder.trackers }))
+}
+
+fn wait(builder: &mut RuleBuilder<'_>, wait: &Wait) -> Result<core::Wait, Diagnostic> {
+    let (sensors, name) = match wait {
+        Wait::Fixed(length) => return Ok(core::Wait::Fixed(*length)),
+        Wait::Setting(name) => (&builder.config.sensors, name),
+    };
+    if !sensors.names.contains(name.as_str()) {
+        let error =
+            name.span.error(format!("`{}` is neither a duration such as 5m nor a setting under [sensors]", name.value));
+        return Err(error.suggest(name, sensors.names.iter().map(String::as_str)));
+    }
+    let mut values = sensors.values_of(name).into_iter().flatten();
+    if let Some((keys, _)) = values.find(|(_, value)| value.text().is_none_or(|text| parse_duration(text).is_err())) {
+        return Err(name.span.error(format!("the `{}` of `{keys}` is not a duration such as \"5m\"", name.value)));
+    }
+    let field = builder.field(name, Need::Number);
+    builder.use_of(field).is_needed = true;
+    Ok(core::Wait::Setting(field))
 }
 
 fn expected_keys(builder: &mut RuleBuilder<'_>, expect: &[Located<String>]) -> Result<core::Span, Diagnostic> {
     let (config, globs) = (builder.config, &builder.rule.keys);
     for (index, key) in expect.iter().enumerate() {
         let name = config.sensors.key_of(key);
-        if is_glob(name) || name.is_empty() {
+        if is_glob(&name) || name.is_empty() {
             return Err(key
                 .span
                 .error("`expect` lists whole keys, since a glob names no sensor that has never spoken"));
@@ -115,7 +138,7 @@ fn expected_keys(builder: &mut RuleBuilder<'_>, expect: &[Located<String>]) -> R
                 .error("there is no room for this key")
                 .help("raise `keys` or `key_bytes` under [limits]"));
         } else if !globs.is_empty()
-            && !globs.iter().any(|glob| edgecep_core::glob::matches(config.sensors.key_of(glob), name))
+            && !globs.iter().any(|glob| edgecep_core::glob::matches(&config.sensors.key_of(glob), &name))
         {
             return Err(key.span.error("this key is expected, but the rule's `keys` leave it out"));
         }

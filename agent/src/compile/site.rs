@@ -45,10 +45,10 @@ impl Compiled {
 impl Lowering<'_, '_> {
     pub fn of(&mut self, key: &Syntax, field: &Syntax, call: &Syntax, need: Need) -> Result<Expr, Mistake> {
         let (name, field) = (self.builder.config.sensors.key_of(text(key)?), self.field_name(field)?);
-        if name.is_empty() || is_glob(name) || name.contains(OWN_KEY) {
+        if name.is_empty() || is_glob(&name) || name.contains(OWN_KEY) {
             return Err(Mistake::new(&key.at, "expected the key of one sensor"));
         }
-        let name = self.builder.out.intern(name);
+        let name = self.builder.out.intern(&name);
         let (source, origin) = match self.builder.origin_of(field) {
             Origin::Setting(table) => (FieldOrigin::Setting, Origin::Setting(SettingTable { of: Some(name), ..table })),
             _ => (FieldOrigin::Payload, Origin::Sensor(name)),
@@ -82,13 +82,13 @@ impl Lowering<'_, '_> {
         );
         let field = self.builder.use_field((&field_name, FieldOrigin::Site), origin, self.text_of(call), Need::Number);
 
-        let out = &mut *self.builder.out;
+        let (span, out) = (self.span_of(call), &mut *self.builder.out);
         let targets: Vec<(String, CountFor)> = match keys {
             OWN_KEY => vec![("*".into(), CountFor::OwnKey)],
             _ if !is_per_key => vec![(keys.into(), CountFor::Site)],
             _ => {
                 let listed = std::collections::BTreeSet::from_iter(listed.iter().map(|key| config.sensors.key_of(key)));
-                listed.into_iter().map(|key| (keys.replace(OWN_KEY, key), CountFor::Key(out.intern(key)))).collect()
+                listed.into_iter().map(|key| (keys.replace(OWN_KEY, &key), CountFor::Key(out.intern(&key)))).collect()
             }
         };
         if !out.count_needs.iter().any(|need| need.field == field as usize) {
@@ -97,7 +97,6 @@ impl Lowering<'_, '_> {
                 out.count_needs.push(CountNeed { rule: counted, field: field as usize, keys, target });
             }
         }
-        let span = crate::config::span_within(&config.sources, self.condition, call.at.clone());
         out.dependencies.push(Dependency { counting: out.rules.len(), counted, span });
         Ok(Expr::Field(Source::Latest, field))
     }

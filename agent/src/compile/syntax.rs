@@ -40,7 +40,8 @@ const COMPARISONS: [(&str, Comparison); 6] = [
     (">", Comparison::Greater),
 ];
 const SUMS: [(&str, Arithmetic); 2] = [("+", Arithmetic::Add), ("-", Arithmetic::Subtract)];
-const PRODUCTS: [(&str, Arithmetic); 2] = [("*", Arithmetic::Multiply), ("/", Arithmetic::Divide)];
+const PRODUCTS: [(&str, Arithmetic); 3] =
+    [("*", Arithmetic::Multiply), ("/", Arithmetic::Divide), ("%", Arithmetic::Remainder)];
 
 pub fn comparison_symbol(comparison: Comparison) -> &'static str {
     COMPARISONS.iter().find(|known| known.1 == comparison).map_or("", |known| known.0)

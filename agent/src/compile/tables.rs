@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use edgecep_core::FieldId;
-use edgecep_core::program::{self as core, MAX_INPUTS};
+use edgecep_core::program::{self as core, Expr, MAX_INPUTS};
 use foldhash::{HashMap, HashSet};
 
 use super::MessagePart;
@@ -12,6 +12,7 @@ use super::columns::{ColumnNeed, CountNeed};
 use super::order::Dependency;
 use crate::config::Config;
 use crate::config::sensors::is_glob;
+use crate::diagnostic::{Diagnostic, Span};
 
 /// The tables of a program, and beside them what the core has no use for.
 #[derive(Debug, Default)]
@@ -40,6 +41,7 @@ pub struct Compiled {
     pub(super) setting_tables: HashMap<String, core::SettingTable>,
     pub(super) calendars: HashMap<String, core::Calendar>,
     pub(super) zones: HashMap<Option<String>, core::Span>,
+    pub(super) warnings: Vec<Diagnostic>,
     pub(super) dependencies: Vec<Dependency>,
     /// One for each of the program's rule fields.
     pub(super) column_needs: Vec<ColumnNeed>,
@@ -69,6 +71,10 @@ pub enum Words {
     Useless,
     Kept,
     Compared,
+    /// It is compared with text that spells a number, so the spelling of a number counts.
+    Spelt,
+    /// A glob must see all of it, however long.
+    Whole,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,11 +91,21 @@ pub struct RuleInfo {
     /// A hash of what it watches for, without its name, wording and manners.
     pub meaning: u64,
     pub message: Option<Vec<MessagePart>>,
+    pub clear_message: Option<Vec<MessagePart>>,
     pub step_names: Vec<String>,
     /// In a `when` rule that is judged for keys that never speak, how many fields its conditions name.
     pub site_mark: Option<usize>,
-    /// For each tracker, its field and the call as it was written.
-    pub tracker_texts: Vec<(String, String)>,
+    pub trackers: Vec<TrackerInfo>,
+}
+
+#[derive(Debug)]
+pub struct TrackerInfo {
+    /// The normal spelling of what it follows.
+    pub spelling: String,
+    /// That, and the whole call, as they were written.
+    pub subject: String,
+    pub call: String,
+    pub span: Span,
 }
 
 pub(super) fn span_from<T>(start: usize, table: &[T]) -> core::Span {
@@ -99,7 +115,7 @@ pub(super) fn span_from<T>(start: usize, table: &[T]) -> core::Span {
 /// The core has an input for each of ours, and again for each further device of one sensor, since
 /// every device has a clock of its own.
 pub(super) fn source_count(config: &Config) -> usize {
-    config.inputs.len() * config.sensors.most_devices().min(MAX_INPUTS / config.inputs.len())
+    config.inputs.len() * config.sensors.aliases.most_devices().min(MAX_INPUTS / config.inputs.len())
 }
 
 impl Compiled {
@@ -110,10 +126,10 @@ impl Compiled {
         })
     }
 
-    pub(super) fn add_names<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> core::Span {
+    pub(super) fn add_names(&mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> core::Span {
         let first = self.names.len();
         for name in names {
-            let span = self.intern(name);
+            let span = self.intern(name.as_ref());
             self.names.push(span);
         }
         span_from(first, &self.names)
@@ -129,6 +145,17 @@ impl Compiled {
         })
     }
 
+    /// The fields that a node rests on, in a rule whose trackers begin at `first_tracker`.
+    pub fn fields_in(&self, first_tracker: usize, root: core::ExprId) -> Vec<core::FieldRef> {
+        match self.exprs[usize::from(root)] {
+            Expr::Field(_, field) | Expr::Threshold(_, _, field, _) | Expr::Changed(field) => vec![field],
+            Expr::Tracker(index) => {
+                self.fields_in(first_tracker, self.trackers[first_tracker + usize::from(index)].subject)
+            }
+            other => other.operands().flat_map(|operand| self.fields_in(first_tracker, operand)).collect(),
+        }
+    }
+
     pub fn find_field(&self, name: &str) -> Option<FieldId> {
         self.field_ids.get(name).copied()
     }
@@ -142,9 +169,9 @@ impl Compiled {
 
     /// The fields that some rule reads as a number, and none compares with words.
     pub(super) fn numeric_fields(&self) -> BTreeSet<String> {
-        let numbers = self.column_needs.iter().filter(|need| !need.holds_text);
+        let numbers = self.column_needs.iter().filter(|need| !need.holds_text || need.filter == core::Filter::Numbers);
         let infos = numbers.map(|need| &self.field_infos[usize::from(need.field)]);
-        infos.filter(|info| info.words != Words::Compared).map(|info| info.name.clone()).collect()
+        infos.filter(|info| info.words < Words::Compared).map(|info| info.name.clone()).collect()
     }
 
     /// The keys that the configuration names in full.

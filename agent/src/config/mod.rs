@@ -1,5 +1,6 @@
 //! Files to settings. Each setting that can be at fault later remembers where it was written.
 
+pub mod aliases;
 pub mod broker;
 pub mod input;
 mod limits;

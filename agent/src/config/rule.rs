@@ -19,6 +19,7 @@ pub struct Rule {
     pub keys: Vec<String>,
     pub severity: String,
     pub message: Option<Located<String>>,
+    pub clear_message: Option<Located<String>>,
     pub include: Vec<String>,
     pub cooldown: Micros,
     pub audience: Audience,
@@ -40,18 +41,46 @@ pub enum Watch {
     When {
         condition: Condition,
         count: u32,
-        lasting: Micros,
+        lasting: Wait,
         clear: Option<Condition>,
-        clear_lasting: Micros,
+        clear_lasting: Wait,
         repeat: Micros,
     },
     Silence {
-        after: Micros,
+        after: Wait,
         field: Option<String>,
         expect: Vec<Located<String>>,
         repeat: Micros,
     },
     Pattern(Pattern),
+}
+
+/// A length of time, or the name of the setting that has one for each sensor.
+#[derive(Clone, Debug)]
+pub enum Wait {
+    Fixed(Micros),
+    Setting(Located<String>),
+}
+
+impl Wait {
+    fn read(duration: fn(&Node) -> Parsed<Micros>) -> impl Fn(&Node) -> Parsed<Wait> {
+        move |node| match node.as_text() {
+            Some(text) if text.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
+                table::located(node).map(Wait::Setting)
+            }
+            _ => duration(node).map(Wait::Fixed),
+        }
+    }
+}
+
+/// As fingerprints have it.
+impl std::fmt::Display for Wait {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Wait::Fixed(length) => length.fmt(f),
+            Wait::Setting(name) => f.write_str(name),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -77,11 +106,12 @@ pub enum AfterMatch {
 const COMMON: [&str; 9] = ["name", "input", "keys", "severity", "message", "include", "cooldown", "shadow", "publish"];
 const WHEN: [&str; 5] = ["when", "count", "for", "clear", "clear_for"];
 const SILENCE: [&str; 3] = ["silent_for", "field", "expect"];
+const ALARM: [&str; 2] = ["repeat", "clear_message"];
 const PATTERN: [&str; 4] = ["steps", "within", "after_match", "alert_on"];
 
 impl Rule {
     pub fn read(node: &Node) -> Parsed<Rule> {
-        let table = Table::new(node, "a rule", &[&COMMON[..], &WHEN, &SILENCE, &PATTERN, &["repeat"]].concat())?;
+        let table = Table::new(node, "a rule", &[&COMMON[..], &WHEN, &SILENCE, &PATTERN, &ALARM].concat())?;
         let name = table.require("name", table::name)?;
         let repeat = table.or_default("repeat", table::positive_duration)?;
         let watch = if let Some(condition) = table.get("when", table::located)? {
@@ -89,12 +119,12 @@ impl Rule {
             Watch::When {
                 condition,
                 count: table.get("count", table::whole(1..=1_000_000_000))?.unwrap_or(1),
-                lasting: table.or_default("for", table::duration)?,
+                lasting: table.get("for", Wait::read(table::duration))?.unwrap_or(Wait::Fixed(0)),
                 clear: table.get("clear", table::located)?,
-                clear_lasting: table.or_default("clear_for", table::duration)?,
+                clear_lasting: table.get("clear_for", Wait::read(table::duration))?.unwrap_or(Wait::Fixed(0)),
                 repeat,
             }
-        } else if let Some(after) = table.get("silent_for", table::positive_duration)? {
+        } else if let Some(after) = table.get("silent_for", Wait::read(table::positive_duration))? {
             table.forbid(&[&WHEN[..], &PATTERN].concat(), "does not go with `silent_for`")?;
             Watch::Silence {
                 after,
@@ -103,7 +133,7 @@ impl Rule {
                 repeat,
             }
         } else if let Some(steps) = table.get("steps", step::read_all)? {
-            table.forbid(&[&WHEN[..], &SILENCE, &["repeat"]].concat(), "does not go with `steps`")?;
+            table.forbid(&[&WHEN[..], &SILENCE, &ALARM].concat(), "does not go with `steps`")?;
             Watch::Pattern(read_pattern(table, steps)?)
         } else {
             return Err(name
@@ -122,6 +152,7 @@ impl Rule {
             keys: table.or_default("keys", table::list(table::text))?,
             severity: table.get("severity", table::name)?.map_or_else(|| "warning".into(), |severity| severity.value),
             message: table.get("message", table::located)?,
+            clear_message: table.get("clear_message", table::located)?,
             include: table.or_default("include", table::list(input::field_name))?,
             cooldown: table.or_default("cooldown", table::duration)?,
             audience,

@@ -1,13 +1,15 @@
 //! `[sensors.NAME]`: constants, labels and other names for sensors, by key or glob.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use edgecep_core::Value;
-use foldhash::HashMap;
+use edgecep_core::{SECOND, Value};
 
+use super::aliases::Aliases;
 use super::table::{self, Parsed};
 use super::tree::{Item, Node};
-use crate::words::classify;
+use crate::units::parse_duration;
+use crate::words::classify_spelt;
 
 /// A sensor's settings, as name and value.
 type Settings = Vec<(String, Item)>;
@@ -17,8 +19,7 @@ pub struct Sensors {
     by_key: BTreeMap<String, Settings>,
     /// The most specific first.
     by_glob: Vec<(String, Settings)>,
-    /// For each other name, the key and the name's place among that key's, counted from 1.
-    aliases: HashMap<String, (String, usize)>,
+    pub aliases: Aliases,
     /// The names of all settings.
     pub names: BTreeSet<String>,
 }
@@ -33,7 +34,7 @@ impl Sensors {
             let mut settings = Settings::new();
             for (name, node) in table::entries(section)? {
                 match &node.value {
-                    _ if name.value == "aliases" || name.value == "alias" => self.read_aliases(key, node)?,
+                    _ if name.value == "aliases" || name.value == "alias" => self.aliases.read(key, node)?,
                     Item::List(_) | Item::Table(_) => {
                         let error = node.span.error("a sensor's setting is a number, text, true or false");
                         return Err(error.help("a key with a dot or a star goes in quotes: [sensors.\"freezer-*\"]"));
@@ -53,56 +54,29 @@ impl Sensors {
         self.by_glob.sort_by_key(|(glob, _)| {
             std::cmp::Reverse((glob.chars().filter(|c| !"*?".contains(*c)).count(), glob.matches('?').count()))
         });
-        match table::entries(node)?.iter().find(|(key, _)| self.aliases.contains_key(key.as_str())) {
+        match table::entries(node)?.iter().find(|(key, _)| self.aliases.rename(key).is_some()) {
             Some((key, _)) => Err(key.span.error(format!(
                 "`{}` is another name for `{}`: put its settings there",
                 key.value,
-                self.aliases[key.as_str()].0
+                self.key_of(key)
             ))),
             None => Ok(()),
         }
     }
 
-    fn read_aliases(&mut self, key: &str, node: &Node) -> Parsed<()> {
-        if is_glob(key) {
-            return Err(node.span.error("aliases belong to one sensor, not to a glob"));
-        }
-        for (place, alias) in (1..).zip(table::list(table::located)(node)?).filter(|(_, alias)| alias.value != key) {
-            if let Some((other, _)) = self.aliases.insert(alias.value.clone(), (key.into(), place)) {
-                return Err(alias.span.error(format!("`{}` is already another name for `{other}`", alias.value)));
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub fn has_aliases(&self) -> bool {
-        !self.aliases.is_empty()
-    }
-
-    /// For another name of a sensor: its key, and which of its devices that is, counted from 1.
-    pub fn known_as(&self, alias: &str) -> Option<(&str, usize)> {
-        self.aliases.get(alias).map(|(key, place)| (key.as_str(), *place))
-    }
-
-    /// Each other name, with the key that it stands for.
-    pub fn aliases(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.aliases.iter().map(|(alias, (key, _))| (alias.as_str(), key.as_str()))
-    }
-
     /// The key that a name stands for.
-    pub fn key_of<'a>(&'a self, name: &'a str) -> &'a str {
-        self.known_as(name).map_or(name, |(key, _)| key)
+    pub fn key_of<'a>(&self, name: &'a str) -> Cow<'a, str> {
+        self.aliases.key_of(name)
+    }
+
+    /// Whether a sensor has a section of its own, or is what a glob's aliases lead to.
+    pub fn describes(&self, key: &str) -> bool {
+        self.by_key.contains_key(key) || self.aliases.leads_to(key)
     }
 
     /// The keys that have a section of their own.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.by_key.keys().map(String::as_str)
-    }
-
-    /// The most devices that make up one sensor.
-    pub fn most_devices(&self) -> usize {
-        1 + self.aliases.values().map(|&(_, place)| place).max().unwrap_or(0)
     }
 
     /// The values of one setting: for whole keys in their order, then for globs with the most specific first.
@@ -111,7 +85,10 @@ impl Sensors {
             let value = match &settings.iter().find(|(own, _)| own == name)?.1 {
                 Item::Number(number) => Value::Number(*number),
                 Item::Bool(flag) => Value::Bool(*flag),
-                item => item.as_text().map(|text| classify(text).unwrap_or(Value::Text(text)))?,
+                item => item.as_text().map(|text| match parse_duration(text) {
+                    Ok(length) => Value::Spelled(text, length as f64 / SECOND as f64),
+                    Err(_) => classify_spelt(text).unwrap_or(Value::Text(text)),
+                })?,
             };
             Some((keys, value))
         }

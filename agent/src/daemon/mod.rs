@@ -260,7 +260,7 @@ impl Daemon {
             Ask::Status { with_sensors: false } => {}
             Ask::Shelve { rule, key, length, reason } => {
                 let config = &self.durable.book().config;
-                let key = config.sensors.key_of(&key).to_owned();
+                let key = config.sensors.key_of(&key).into_owned();
                 if length == 0 && !self.durable.state.pipeline.shelves().has(&rule, &key) {
                     return Err(UsageError::new(format!(
                         "`{rule}` is not shelved for `{key}`; `edgecep status` lists what is"

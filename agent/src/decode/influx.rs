@@ -62,6 +62,9 @@ fn take_value<'a: 's, 's>(rest: &mut &'a str, scratch: &'s mut String) -> Option
     Some(match take_until(rest, b", ", scratch) {
         "t" | "T" | "true" | "True" | "TRUE" => Raw::Bool(true),
         "f" | "F" | "false" | "False" | "FALSE" => Raw::Bool(false),
+        whole if whole.len() > 15 && whole.ends_with(['i', 'u']) => {
+            Raw::Numeral(Some(&whole[..whole.len() - 1]).filter(|digits| digits.parse::<i128>().is_ok())?)
+        }
         number => Raw::Number(fast_float2::parse(number.trim_end_matches(['i', 'u'])).ok()?),
     })
 }

@@ -144,7 +144,7 @@ impl<C: Collector> Walk<'_, '_, C> {
             Peek::Null => self.jiter.known_null().map(|()| Raw::Null)?,
             _ => {
                 let length = self.jiter.known_number_bytes(peek)?.len();
-                Raw::Text(&self.payload[start..start + length])
+                Raw::Numeral(&self.payload[start..start + length])
             }
         };
         if depth == 0 {

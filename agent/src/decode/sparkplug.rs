@@ -183,7 +183,8 @@ pub fn read(
         if let Some(millis) = metric.timestamp.or(payload.timestamp) {
             collector.stamp(Timestamp((millis as i64).saturating_mul(1000)));
         }
-        collector.tag(name, value(metric, metric.datatype.or_else(|| birth?.datatypes.get(name).copied())));
+        let datatype = metric.datatype.or_else(|| birth?.datatypes.get(name).copied());
+        collector.tag(name, value(metric, datatype, &mut heapless::String::new()));
         collector.end_record();
     }
     Ok(fault)
@@ -197,14 +198,18 @@ fn widen(single: f32) -> Option<f64> {
 }
 
 /// Signed integers travel in unsigned fields, as two's complement.
-fn value(metric: &Metric, datatype: Option<u32>) -> Raw<'_> {
+fn value<'a>(metric: &'a Metric, datatype: Option<u32>, digits: &'a mut heapless::String<20>) -> Raw<'a> {
     let whole = metric.int_value.map(u64::from).or(metric.long_value).map(|bits| match datatype {
-        Some(INT8) => f64::from(bits as i8),
-        Some(INT16) => f64::from(bits as i16),
-        Some(INT32) => f64::from(bits as i32),
-        Some(INT64) => bits as i64 as f64,
-        _ => bits as f64,
+        Some(INT8) => i128::from(bits as i8),
+        Some(INT16) => i128::from(bits as i16),
+        Some(INT32) => i128::from(bits as i32),
+        Some(INT64) => i128::from(bits as i64),
+        _ => i128::from(bits),
     });
-    let number = whole.or(metric.float_value.and_then(widen)).or(metric.double_value).map(Raw::Number);
+    if let Some(whole) = whole.filter(|whole| whole.abs() >> f64::MANTISSA_DIGITS > 0) {
+        return write!(digits, "{whole}").map_or(Raw::Null, |()| Raw::Numeral(digits));
+    }
+    let number =
+        whole.map(|whole| whole as f64).or(metric.float_value.and_then(widen)).or(metric.double_value).map(Raw::Number);
     number.or(metric.boolean_value.map(Raw::Bool)).or(text(&metric.string_value).map(Raw::Text)).unwrap_or(Raw::Null)
 }

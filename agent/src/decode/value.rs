@@ -4,14 +4,17 @@ use std::fmt::Write;
 
 use edgecep_core::Value;
 
+use crate::compile::Words;
 use crate::config::input::Cleaning;
-use crate::words::{classify, is_one_of};
+use crate::words::{classify, classify_spelt, is_one_of};
 
 /// A value as its format gives it.
 #[derive(Clone, Copy, Debug)]
 pub enum Raw<'a> {
-    /// Text, or a number that is still spelt out.
+    /// Text, or what may be text or a number, as a table's cell may.
     Text(&'a str),
+    /// A number that is still spelt out.
+    Numeral(&'a str),
     Number(f64),
     Bool(bool),
     Null,
@@ -24,12 +27,12 @@ pub type Spelling = heapless::String<330>;
 const PERHAPS_NO_VALUE: [&str; 4] = ["none", "unknown", "n/a", "-"];
 
 impl<'a> Raw<'a> {
-    /// `as_text` says that a rule compares the field with words.
     #[inline(always)]
-    pub fn value(self, as_text: bool) -> Option<Value<'a>> {
+    pub fn value(self, words: Words) -> Option<Value<'a>> {
         match self {
-            Raw::Text(text) => match classify(text)? {
-                Value::Text(text) if !as_text && is_one_of(text.trim(), &PERHAPS_NO_VALUE) => None,
+            Raw::Text(text) if words >= Words::Spelt => classify_spelt(text),
+            Raw::Text(text) | Raw::Numeral(text) => match classify(text)? {
+                Value::Text(text) if words < Words::Compared && is_one_of(text.trim(), &PERHAPS_NO_VALUE) => None,
                 value => Some(value),
             },
             Raw::Number(number) => number.is_finite().then_some(Value::Number(number)),
@@ -45,7 +48,7 @@ impl<'a> Raw<'a> {
         'a: 's,
     {
         match self {
-            Raw::Text(text) => Some(text).filter(|text| !text.is_empty()),
+            Raw::Text(text) | Raw::Numeral(text) => Some(text).filter(|text| !text.is_empty()),
             Raw::Number(number) => write!(scratch, "{number}").ok().map(|()| scratch.as_str()),
             Raw::Bool(flag) => Some(if flag { "true" } else { "false" }),
             Raw::Null => None,

@@ -20,7 +20,7 @@ pub fn read(payload: &[u8], collector: &mut impl Collector) -> Result<(), String
             match value {
                 Value::Number(number) => Raw::Number(number),
                 Value::Bool(flag) => Raw::Bool(flag),
-                Value::Text(text) | Value::Spelled(text, _) => Raw::Text(text),
+                Value::Text(text) | Value::Spelled(text, _) | Value::Cut(text, _) => Raw::Text(text),
                 Value::Unset => Raw::Null,
             },
         );

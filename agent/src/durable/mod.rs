@@ -11,7 +11,6 @@ pub mod store;
 use std::io;
 use std::sync::Arc;
 
-use edgecep_core::program::RuleKind;
 use edgecep_core::snapshot::Bounded;
 use edgecep_core::{Micros, SECOND, Timestamp};
 
@@ -318,12 +317,9 @@ impl DurablePipeline {
     fn adopt_settings(&mut self) {
         let config = &self.state.pipeline.book().config;
         (self.store.sync_interval, self.store.outbox.limit) = (config.sync_interval, config.upstream.outbox_size);
-        let silences = self.state.pipeline.engine().program().rules.iter().filter_map(|rule| match rule.kind {
-            RuleKind::Silence(silence) => Some(silence.after),
-            _ => None,
-        });
         let (least, most) = ALIVE_INTERVALS;
-        self.alive_interval = silences.min().map_or(most, |shortest| (shortest / 20).clamp(least, most));
+        self.alive_interval =
+            self.book().shortest_silence().map_or(most, |shortest| (shortest / 20).clamp(least, most));
     }
 
     /// Shelves alarms for `length`, or with 0 ends that.

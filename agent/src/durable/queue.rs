@@ -84,6 +84,16 @@ impl Queue {
         Rc::new(capture.1.expect("a notice is always published"))
     }
 
+    /// The same alert on the topic that the configuration now gives it, if that is another.
+    pub fn readdressed(self, durable: &DurablePipeline, entry: &OutboxEntry) -> Option<Rc<OutboxEntry>> {
+        let config = &durable.book().config;
+        let local = config.source.alert_topic.as_ref().filter(|_| self == Queue::Local);
+        let template =
+            |is_shadow| local.unwrap_or(if is_shadow { &config.upstream.shadow_topic } else { &config.upstream.topic });
+        let topic = crate::alert::topic_of(&entry.payload, template).filter(|topic| *topic != entry.topic)?;
+        Some(Rc::new(OutboxEntry { number: entry.number, topic, payload: entry.payload.clone() }))
+    }
+
     pub fn set_aside(self, durable: &mut DurablePipeline, entry: &OutboxEntry, reason: &str) {
         // Telling of a refused notice would only make another.
         if entry.payload.contains(r#""rule":"edgecep","kind":"notice""#) {

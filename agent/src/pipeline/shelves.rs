@@ -43,6 +43,15 @@ impl Shelves {
         self.list.push(shelf);
     }
 
+    /// Has the shelves that a rule is on follow it to another name.
+    pub fn rename(&mut self, from: &str, to: &str) {
+        let left_behind =
+            self.list.iter().filter(|shelf| glob::matches(&shelf.rule, from) && !glob::matches(&shelf.rule, to));
+        let moved: Vec<_> = left_behind.map(|shelf| Shelf { rule: to.into(), ..shelf.clone() }).collect();
+        self.list.retain(|shelf| shelf.rule != from || from == to);
+        moved.into_iter().for_each(|shelf| self.put(shelf));
+    }
+
     pub fn has(&self, rule: &str, key: &str) -> bool {
         self.list.iter().any(|shelf| !shelf.has_ended && shelf.rule == rule && shelf.key == key)
     }

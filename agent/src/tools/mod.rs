@@ -2,5 +2,6 @@
 
 pub mod discover;
 pub mod insight;
+pub mod misfits;
 pub mod replay;
 pub mod rule_test;

@@ -37,7 +37,7 @@ impl Output for Recorder<'_> {
 impl Observer for Recorder<'_> {}
 
 /// `hex:` begins binary. In text, `@5s` stands for that time of the test, in epoch milliseconds.
-fn payload(line: &Line, start: Timestamp) -> Result<Vec<u8>, String> {
+pub fn payload(line: &Line, start: Timestamp) -> Result<Vec<u8>, String> {
     if let Some(digits) = line.payload.strip_prefix("hex:") {
         return hex::decode(digits.trim()).map_err(|error| format!("the payload is not hexadecimal: {error}"));
     }

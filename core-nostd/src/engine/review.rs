@@ -5,7 +5,7 @@ use super::Engine;
 use crate::program::{Origin, RuleId, RuleKind};
 use crate::rules::Rules;
 use crate::snapshot::KeyState;
-use crate::state::Flag;
+use crate::state::{Flag, bits};
 use crate::time::{LONG_AGO, Time};
 use crate::{Cause, Micros, Sink};
 
@@ -62,6 +62,11 @@ impl Rules<'_> {
     pub fn inputs_of(&self, key: usize) -> u64 {
         let inputs = 0..self.program.inputs.len() as u8;
         inputs.fold(0, |set, input| set | u64::from(self.keys.source(key, input).is_used.is_on()) << input)
+    }
+
+    /// Whether any input that a key comes to a rule through reports only changes.
+    pub fn holds_values(&self, rule: usize, key: usize) -> bool {
+        bits(self.inputs_of(key) & self.program.rules[rule].inputs).any(|input| self.program.inputs[input].hold)
     }
 
     /// The times, on its timeline and by the calendar, of the newest thing that a key has said to a rule.

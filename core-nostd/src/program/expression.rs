@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Span, StepId};
 use crate::Micros;
+use crate::rules::number::Number;
 
 /// An index into [`Program::exprs`](super::Program::exprs).
 pub type ExprId = u16;
@@ -52,15 +53,19 @@ pub enum Expr {
     Changed(FieldRef),
     /// The magnitude of a number.
     Abs(ExprId),
+    /// The square root.
+    Sqrt(ExprId),
+    /// The second if the first holds, and else the third.
+    If(ExprId, ExprId, ExprId),
     /// One bit of a whole number, counted from the least.
     Bit(ExprId, ExprId),
-    /// A sum, difference, product or quotient.
+    /// A sum, difference, product, quotient or remainder.
     Arithmetic(Arithmetic, ExprId, ExprId),
     /// A comparison of numbers.
     Compare(Comparison, ExprId, ExprId),
     /// A field compared with a constant: the commonest condition, as one node.
     Threshold(Comparison, Source, FieldRef, f64),
-    /// Equality of text where both sides have some, else of numbers.
+    /// Equality of text where both sides have some, else of numbers. Only to a constant are `1.10` and `1.1` unequal.
     Same(ExprId, ExprId),
     /// Both.
     And(ExprId, ExprId),
@@ -71,17 +76,24 @@ pub enum Expr {
 }
 
 impl Expr {
+    /// Whether it is true or false, rather than a number or text.
+    pub fn is_truth(self) -> bool {
+        use Expr::*;
+        matches!(self, Changed(_) | Compare(..) | Threshold(..) | Same(..) | And(..) | Or(..) | Not(_))
+    }
+
     /// The nodes that it is made of.
     pub fn operands(self) -> impl DoubleEndedIterator<Item = ExprId> {
         let operands = match self {
-            Expr::Abs(a) | Expr::Not(a) => [Some(a), None],
+            Expr::Abs(a) | Expr::Sqrt(a) | Expr::Not(a) => [Some(a), None, None],
+            Expr::If(condition, a, b) => [Some(condition), Some(a), Some(b)],
             Expr::Bit(a, b)
             | Expr::Arithmetic(_, a, b)
             | Expr::Compare(_, a, b)
             | Expr::Same(a, b)
             | Expr::And(a, b)
-            | Expr::Or(a, b) => [Some(a), Some(b)],
-            _ => [None, None],
+            | Expr::Or(a, b) => [Some(a), Some(b), None],
+            _ => [None; 3],
         };
         operands.into_iter().flatten()
     }
@@ -95,6 +107,15 @@ pub enum Arithmetic {
     Subtract,
     Multiply,
     Divide,
+    /// It has the sign of the dividend.
+    Remainder,
+}
+
+impl Arithmetic {
+    /// Its result, as a rule would have it.
+    pub fn apply(self, a: f64, b: f64) -> f64 {
+        Number::read(a).apply(self, Number::read(b)).value
+    }
 }
 
 /// A relation between two numbers.
@@ -112,7 +133,7 @@ pub enum Comparison {
 impl Comparison {
     /// Where a value is lacking there is no order, and only `!=` holds.
     #[inline]
-    pub(crate) fn holds(self, order: Option<Ordering>) -> bool {
+    pub fn holds(self, order: Option<Ordering>) -> bool {
         // One bit each for less, equal, greater and no order.
         let orders: u8 = match self {
             Comparison::Less => 0b0001,
@@ -138,13 +159,13 @@ pub enum Reduction {
     Sum,
 }
 
-/// A function of a field's history, kept up to date for each key.
+/// A function of a value's history, kept up to date for each key.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tracker {
-    /// The field.
-    pub field: FieldRef,
-    /// An earlier tracker of the rule, whose value stands for the field's.
-    pub through: Option<u16>,
+    /// The value, which may use earlier trackers. Each reading that has one of its fields gives a sample.
+    pub subject: ExprId,
+    /// It names no field of the key's own, so each change gives a sample, which lasts until the next.
+    pub is_of_site: bool,
     /// What is computed.
     pub function: Function,
 }
@@ -158,6 +179,8 @@ pub enum Function {
     Median(u8),
     /// The mean of all values before the latest.
     Baseline,
+    /// The seconds since the first value.
+    KnownFor,
 }
 
 /// What is computed over a window.
@@ -172,9 +195,25 @@ pub enum Statistic {
     Sum,
     Stddev,
     Slope,
+    /// On how many readings a condition held.
+    Count,
+    /// For how many seconds it did. It needs a window of time.
+    TimeTrue,
+    /// What a counter gained. It needs a window of time.
+    Increase,
 }
 
 impl Function {
+    /// Whether its value is a length of time.
+    pub fn gives_seconds(self) -> bool {
+        matches!(self, Function::Window(Statistic::TimeTrue, _) | Function::KnownFor)
+    }
+
+    /// Whether its subject is a condition.
+    pub fn takes_truth(self) -> bool {
+        matches!(self, Function::Window(Statistic::TimeTrue | Statistic::Count, _))
+    }
+
     pub(crate) fn keeps_moments(self) -> bool {
         matches!(self, Function::Window(statistic, _) if statistic.needs_moments())
     }
@@ -183,12 +222,12 @@ impl Function {
 impl Statistic {
     /// Whether it grows when samples are closer together, so that a doubt about their times must part them.
     pub(crate) fn needs_short_time(self) -> bool {
-        matches!(self, Statistic::Rise | Statistic::Fall | Statistic::Sum | Statistic::Slope)
+        !matches!(self, Statistic::Min | Statistic::Max | Statistic::Avg | Statistic::Stddev | Statistic::TimeTrue)
     }
 
     /// Whether it follows from sums over the window, rather than from one extreme value.
     pub(crate) fn needs_moments(self) -> bool {
-        matches!(self, Statistic::Avg | Statistic::Sum | Statistic::Stddev | Statistic::Slope)
+        !matches!(self, Statistic::Rise | Statistic::Fall | Statistic::Min | Statistic::Max)
     }
 }
 

@@ -16,7 +16,7 @@ pub use self::image::{IMAGE_VERSION, IMAGE_YEARS, Image, ImageError, write_image
 pub use self::pattern::*;
 pub use self::site::*;
 pub use self::verify::Invalid;
-use crate::{FieldId, Micros, glob};
+use crate::{FieldId, Micros, Value, glob};
 
 /// An index into [`Program::rules`].
 pub type RuleId = u16;
@@ -164,7 +164,7 @@ pub struct Limits {
     pub held: u32,
     /// The longest key.
     pub key_bytes: u16,
-    /// The longest text value.
+    /// The most that is kept of a text value.
     pub text_bytes: u16,
 }
 
@@ -254,28 +254,42 @@ pub enum RuleKind {
     Pattern(Pattern),
 }
 
+/// A length of time in a rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wait {
+    /// The same for every key.
+    Fixed(Micros),
+    /// The seconds in one of the key's settings. Without that it is 0.
+    Setting(FieldRef),
+}
+
+impl Wait {
+    /// No time at all.
+    pub const NONE: Wait = Wait::Fixed(0);
+}
+
 /// An alarm that is raised while a condition holds. A duration of 0 is not set.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct When {
     /// What raises it.
     pub condition: ExprId,
     /// On how many readings in a row the condition must hold.
     pub count: u32,
     /// For how long the condition must hold.
-    pub lasting: Micros,
+    pub lasting: Wait,
     /// What ends it, if not the condition being false.
     pub clear: Option<ExprId>,
     /// For how long that must hold.
-    pub clear_lasting: Micros,
+    pub clear_lasting: Wait,
     /// The interval between reminders.
     pub repeat: Micros,
 }
 
 /// An alarm that is raised while a sensor says nothing.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Silence {
-    /// How long is too long.
-    pub after: Micros,
+    /// How long is too long. A key for which that is 0 is never silent.
+    pub after: Wait,
     /// The interval between reminders, or 0.
     pub repeat: Micros,
 }
@@ -287,6 +301,8 @@ pub struct RuleField {
     pub column: ColumnId,
     /// A new value has the rule judged. Otherwise the rule only looks it up, or shows it.
     pub triggers: bool,
+    /// It is a setting, and a key that lacks it is reported.
+    pub is_needed: bool,
 }
 
 /// The latest value of one field, with its time. All rules that mean the same by the field read the same column.
@@ -304,6 +320,31 @@ pub struct Column {
     pub holds_text: bool,
     /// It also keeps the value before the latest.
     pub keeps_previous: bool,
+    /// What it makes of the field's values.
+    pub filter: Filter,
+}
+
+/// What a column makes of its field's values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Filter {
+    /// It takes them as they are.
+    None,
+    /// It takes only numbers, and holds text for the sake of their digits.
+    Numbers,
+    /// It keeps whether they fit this glob, which so sees the whole of a long text.
+    Like(Span),
+}
+
+impl Filter {
+    /// What goes into the column for a value of its field. Text that it will not have is [`Value::Unset`].
+    #[inline]
+    pub fn apply<'a>(self, program: &Program<'_>, value: Value<'a>) -> Value<'a> {
+        match self {
+            Filter::Like(pattern) => Value::Bool(value.is_like(program.str(pattern))),
+            Filter::Numbers if value.number().is_none() => Value::Unset,
+            _ => value,
+        }
+    }
 }
 
 /// Where a column's values come from.

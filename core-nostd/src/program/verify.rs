@@ -80,12 +80,14 @@ impl RuleCheck<'_> {
         let kind_passes = match &self.rule.kind {
             RuleKind::When(when) => {
                 when.count > 0
-                    && are_durations(&[when.lasting, when.clear_lasting, when.repeat])
+                    && are_durations(&[when.repeat])
+                    && self.wait(when.lasting)
+                    && self.wait(when.clear_lasting)
                     && self.condition(when.condition)
                     && when.clear.is_none_or(|clear| self.condition(clear))
             }
             RuleKind::Silence(silence) => {
-                stage == Stage::Arrival && silence.after > 0 && are_durations(&[silence.after, silence.repeat])
+                stage == Stage::Arrival && self.wait(silence.after) && are_durations(&[silence.repeat])
             }
             RuleKind::Pattern(pattern) => self.pattern(pattern),
         };
@@ -120,19 +122,23 @@ impl RuleCheck<'_> {
         column.is_some_and(|column| source != Source::Previous || column.keeps_previous)
     }
 
+    fn wait(&self, wait: Wait) -> bool {
+        match wait {
+            Wait::Fixed(length) => are_durations(&[length]),
+            Wait::Setting(field) => self.field(Source::Latest, field),
+        }
+    }
+
     fn trackers(&self) -> bool {
-        let mut count = 0;
         all(self.rule.trackers, self.program.trackers, |tracker| {
-            count += 1;
             let function_passes = match tracker.function {
                 Function::Window(_, Extent::Time(length)) => length > 0 && are_durations(&[length]),
+                Function::Window(Statistic::TimeTrue | Statistic::Increase, _) => false,
                 Function::Window(_, Extent::Count(values)) => values > 0,
                 Function::Median(values) => (1..=MAX_MEDIAN).contains(&values.into()),
-                Function::Baseline => true,
+                Function::Baseline | Function::KnownFor => true,
             };
-            function_passes
-                && self.field(Source::Current, tracker.field)
-                && tracker.through.is_none_or(|at| u32::from(at) + 1 < count)
+            function_passes && self.condition(tracker.subject)
         })
     }
 

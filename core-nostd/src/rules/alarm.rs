@@ -63,7 +63,7 @@ fn skip_missed_reminders(cx: &mut Context<'_, '_>, overdue: Micros) {
     let (slot, time) = (*cx.slot(), cx.moment.time);
     let (repeat, until_cleared) = match cx.rule.kind {
         RuleKind::When(when) if slot.since != Time::NEVER => {
-            (when.repeat, slot.since.sensor + when.clear_lasting - 1 - time.sensor)
+            (when.repeat, slot.since.sensor + cx.length(when.clear_lasting) - 1 - time.sensor)
         }
         RuleKind::When(when) => (when.repeat, NEVER),
         RuleKind::Silence(silence) => (silence.repeat, NEVER),

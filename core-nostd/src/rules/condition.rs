@@ -4,7 +4,8 @@ use super::deadline::Timer;
 use super::evidence::Basis;
 use super::expression::{History, Scope};
 use super::proof::Proof;
-use super::{Context, alarm};
+use super::window::Occasion;
+use super::{Context, Rules, alarm, window};
 use crate::program::When;
 use crate::state::{NONE, Slot};
 use crate::time::{LONG_AGO, TOLERANCE, Time};
@@ -29,12 +30,30 @@ pub(super) fn reconsider(cx: &mut Context<'_, '_>, when: &When) {
         see(cx, when);
     } else if !cx.scope(NONE).holds(when.condition) {
         // If the network held up what began the streak, its `for` may be over though its timer is not yet due.
-        if cx.slot().since.site + when.lasting > cx.moment.time.site {
+        if cx.slot().since.site + cx.length(when.lasting) > cx.moment.time.site {
             cx.expire_overtaken(cx.moment.time.sensor - 1);
         }
         see(cx, when);
     }
     cx.slot().changed_at = start(cx).sensor;
+}
+
+/// Moves the key's windows on to a deadline. Returns whether that has changed a condition, which is then judged.
+pub(super) fn follow_clock(cx: &mut Context<'_, '_>, when: &When) -> bool {
+    let truths =
+        |cx: &Context<'_, '_>| [Some(when.condition), when.clear].map(|id| id.map(|id| cx.scope(NONE).holds(id)));
+    let has_turned = cx.moving_since().is_some() && {
+        let (before, behind) = (truths(cx), (cx.slot().time - cx.moment.time.sensor).max(0));
+        (cx.moment.time.sensor, cx.moment.wall) = (cx.moment.time.sensor + behind, cx.moment.wall + behind);
+        window::update(cx, Occasion::Time);
+        truths(cx) != before
+    };
+    if has_turned {
+        cx.trace(TraceEvent::Reconsiders, NONE);
+        reconsider(cx, when);
+    }
+    cx.look_ahead(when, false);
+    has_turned
 }
 
 /// Judges a key on its latest values, after an edit. A streak that still holds keeps its start.
@@ -75,15 +94,14 @@ fn start(cx: &mut Context<'_, '_>) -> Time {
 }
 
 fn extend_streak(cx: &mut Context<'_, '_>, when: &When) {
-    let (time, uncertainty, slot) = (start(cx), cx.moment.uncertainty, cx.slot());
+    let (time, uncertainty, lasting, slot) = (start(cx), cx.moment.uncertainty, cx.length(when.lasting), cx.slot());
     let earlier = slot.streak;
     if earlier == 0 {
         slot.since = time;
     }
     slot.streak = earlier.saturating_add(1);
     // Once the count is full, the timer says when.
-    if slot.streak == when.count && (when.lasting == 0 || time.sensor - uncertainty >= slot.since.sensor + when.lasting)
-    {
+    if slot.streak == when.count && (lasting == 0 || time.sensor - uncertainty >= slot.since.sensor + lasting) {
         return raise(cx, earlier);
     }
     cx.trace(TraceEvent::Holds(earlier.saturating_add(1)), NONE);
@@ -106,11 +124,11 @@ fn see_while_active(cx: &mut Context<'_, '_>, when: &When) {
     let scope = cx.scope(NONE);
     let is_clearing = when.clear.map_or_else(|| !scope.holds(when.condition), |clear| scope.holds(clear));
     let is_clearing = is_clearing && (!cx.slot().is_unproven.is_on() || is_disproved(cx, when));
-    let (time, cooldown, slot) = (start(cx), cx.rule.cooldown, cx.slot());
+    let (time, cooldown, lasting, slot) = (start(cx), cx.rule.cooldown, cx.length(when.clear_lasting), cx.slot());
     if !is_clearing || slot.since == Time::NEVER {
         slot.since = if is_clearing { time } else { Time::NEVER };
     }
-    if is_clearing && when.clear_lasting == 0 {
+    if is_clearing && lasting == 0 {
         clear(cx);
     } else if is_clearing {
         cx.trace(TraceEvent::Clearing, NONE);
@@ -133,6 +151,7 @@ pub(super) fn see_late(cx: &mut Context<'_, '_>, when: &When, is_fresh: bool) {
     if cx.slot().is_active.is_on() {
         return;
     } else if is_fresh {
+        window::update(cx, Occasion::Time);
         reconsider(cx, when);
     }
     let holds = |history| Scope { history, ..cx.scope(NONE) }.holds(when.condition);
@@ -140,17 +159,17 @@ pub(super) fn see_late(cx: &mut Context<'_, '_>, when: &When, is_fresh: bool) {
     if cx.moment.is_degraded && !holds && cx.slot().streak > 0 {
         // It may be of the present, from a clock set back. The `for` waits for the next stamp to tell.
         cx.slot().since.site = cx.moment.time.site;
-    } else if when.count == 1 && when.lasting == 0 && holds_alone && holds && !cx.slot().is_active.is_on() {
+    } else if when.count == 1 && cx.length(when.lasting) == 0 && holds_alone && holds && !cx.slot().is_active.is_on() {
         alarm::begin(cx, Basis::Late(cx.moment.wall), cx.moment.time.site);
     }
 }
 
 #[inline]
-pub(super) fn timer(slot: &Slot, when: &When) -> Option<Timer> {
+pub(super) fn timer(rules: &Rules<'_>, key: usize, slot: &Slot, when: &When) -> Option<Timer> {
     if slot.is_active.is_on() {
-        (slot.since != Time::NEVER).then(|| Timer::lapse(slot.since, when.clear_lasting))
+        (slot.since != Time::NEVER).then(|| Timer::lapse(slot.since, rules.length(when.clear_lasting, key)))
     } else {
-        (slot.streak >= when.count).then(|| Timer::lapse(slot.since, when.lasting))
+        (slot.streak >= when.count).then(|| Timer::lapse(slot.since, rules.length(when.lasting, key)))
     }
 }
 

@@ -4,8 +4,9 @@ use bytemuck::Zeroable;
 
 use super::evidence::Basis;
 use super::expression::{History, Scope};
+use super::window::Occasion;
 use super::{Rules, alarm, condition, pattern, silence, window};
-use crate::program::{Rule, RuleId, RuleKind};
+use crate::program::{Rule, RuleId, RuleKind, Wait};
 use crate::state::{Flag, ItemId, NONE, RuleLayout, Slot};
 use crate::time::{Moment, NEVER, Placed, SiteTime, TOLERANCE};
 use crate::{Alert, Cause, Evidence, Kind, Loss, LossKind, Micros, Review, Sink, Timestamp, Trace, TraceEvent};
@@ -115,14 +116,17 @@ impl<'a, 'm> Context<'a, 'm> {
             self.rules.end_doubt(self.rule_index, self.key);
         }
         if self.rule.trackers.len > 0 {
-            window::update(self, self.rules.program.inputs[usize::from(reading.input)].hold);
+            window::update(self, Occasion::Reading(&self.rules.program.inputs[usize::from(reading.input)]));
         }
         // Two inputs may interleave out of order. Windows keep their own; the rest of the rule must not go back.
         self.moment.wall += self.slot().time - reading.time;
         self.moment.time.sensor = self.slot().time;
         self.trace(TraceEvent::Sees, NONE);
         match &self.rule.kind {
-            RuleKind::When(when) => condition::see(self, when),
+            RuleKind::When(when) => {
+                condition::see(self, when);
+                self.look_ahead(when, true);
+            }
             RuleKind::Pattern(pattern) => pattern::see(self, pattern),
             RuleKind::Silence(_) => {}
         }
@@ -133,7 +137,7 @@ impl<'a, 'm> Context<'a, 'm> {
     #[cold]
     fn has_missed(&mut self, reading: &Placed) -> bool {
         let needs_order = match self.rule.kind {
-            RuleKind::When(when) => when.count > 1 || when.lasting > 0 || self.rule.trackers.len > 0,
+            RuleKind::When(when) => when.count > 1 || when.lasting != Wait::NONE || self.rule.trackers.len > 0,
             RuleKind::Pattern(_) => true,
             RuleKind::Silence(_) => false,
         };
@@ -143,8 +147,22 @@ impl<'a, 'm> Context<'a, 'm> {
     #[inline]
     pub fn count_reading(&mut self, wall: Micros) {
         self.rules.store.layouts[self.rule_index].seen += 1;
+        self.check_settings();
         (self.slot().wall, self.slot().is_heard) = (wall, Flag::ON);
         self.note_doubt();
+    }
+
+    /// Call it before the key counts as heard.
+    #[inline]
+    pub fn check_settings(&mut self) {
+        if !self.slot().is_heard.is_on() {
+            self.rules.report_missing_settings(self.rule_index, self.key, self.sink);
+        }
+    }
+
+    #[inline]
+    pub fn length(&self, wait: Wait) -> Micros {
+        self.rules.length(wait, self.key)
     }
 
     #[inline]
@@ -192,12 +210,14 @@ impl<'a, 'm> Context<'a, 'm> {
         if let (RuleKind::When(when), true) = (&self.rule.kind, may_raise) {
             self.cause = Cause::LateReading;
             condition::see_late(self, when, is_fresh);
+            self.look_ahead(when, true);
         }
         Some(reception)
     }
 
     /// Judges the key again, with no reading of its own.
     pub fn reconsider(&mut self) {
+        self.check_settings();
         let (needs_no_reading, wall) = (self.layout().needs_no_reading.is_on(), self.moment.wall);
         let slot = self.slot();
         if needs_no_reading || !slot.is_heard.is_on() {
@@ -205,9 +225,13 @@ impl<'a, 'm> Context<'a, 'm> {
         }
         self.moment.time.sensor = self.moment.time.sensor.max(self.slot().time);
         self.note_doubt();
+        window::update(self, Occasion::Time);
         self.trace(TraceEvent::Reconsiders, NONE);
         match &self.rule.kind {
-            RuleKind::When(when) => condition::reconsider(self, when),
+            RuleKind::When(when) => {
+                condition::reconsider(self, when);
+                self.look_ahead(when, true);
+            }
             RuleKind::Pattern(pattern) => pattern::see(self, pattern),
             RuleKind::Silence(_) => {}
         }
@@ -222,7 +246,19 @@ impl<'a, 'm> Context<'a, 'm> {
         let was_raised = self.slot().is_announced.is_on();
         if let (RuleKind::When(when), true) = (&self.rule.kind, review.is_changed && self.slot().is_heard.is_on()) {
             self.moment.time.sensor = self.moment.time.sensor.max(self.slot().time);
+            // One value is too little to clear an alarm by.
+            if !self.slot().is_active.is_on() {
+                let (present, Slot { time, changed_at, wall, .. }) = (self.moment, *self.slot());
+                (self.moment.time.sensor, self.moment.wall) = (time.max(changed_at), wall);
+                window::update(self, Occasion::Edit);
+                self.moment = present;
+            }
+            window::update(self, Occasion::Time);
             condition::review(self, when, review.has_new_fields);
+            self.look_ahead(when, true);
+        }
+        if review.is_changed && self.slot().is_heard.is_on() {
+            self.rules.report_missing_settings(self.rule_index, self.key, self.sink);
         }
         if review.is_reissued && was_raised && self.slot().is_announced.is_on() {
             self.emit(Kind::Raised, Basis::LATEST, self.moment.time.site);

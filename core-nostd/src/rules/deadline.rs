@@ -1,6 +1,6 @@
 //! What each rule is waiting for, when that is due, and what happens then.
 
-use super::{Context, Rules, alarm, condition, pattern, silence};
+use super::{Context, Rules, alarm, condition, pattern, silence, window};
 use crate::program::RuleKind;
 use crate::site::{CountChanges, Edge};
 use crate::state::Flag;
@@ -15,6 +15,8 @@ const LEAST_WAIT_FOR_READING: Micros = 60 * SECOND;
 pub(crate) enum Purpose {
     /// Opening hours begin or end.
     Edge,
+    /// Windows that move with the clock may have changed a condition.
+    Turn,
     /// A silence's change is counted by rules that run behind it.
     Count,
     /// A `for`, a `clear_for`, a silence or a run is out of time.
@@ -62,8 +64,20 @@ impl Rules<'_> {
             _ if !slot.is_watched.is_on() => return,
             RuleKind::Pattern(_) if slot.runs.len == 0 => return,
             RuleKind::Pattern(pattern) => (pattern::timer(self, slot, pattern), 0),
-            RuleKind::When(when) => (condition::timer(slot, when), when.repeat),
-            RuleKind::Silence(silence) => (silence::timer(&self.clock, slot, silence), silence.repeat),
+            RuleKind::When(when) => {
+                if slot.turn != NEVER {
+                    let skew = self.timelines[self.timeline_index(settings.stage.into(), key)].skew;
+                    let (time, trackers) = (
+                        Time { sensor: slot.turn, site: slot.turn - skew },
+                        settings.trackers.of(self.program.trackers),
+                    );
+                    each(Timer { purpose: Purpose::Turn, time, length: window::longest(trackers) });
+                }
+                (condition::timer(self, key, slot, when), when.repeat)
+            }
+            RuleKind::Silence(silence) => {
+                (silence::timer(&self.clock, slot, self.length(silence.after, key)), silence.repeat)
+            }
         };
         if let Some(timer) = lapse {
             each(timer);
@@ -249,7 +263,14 @@ impl Rules<'_> {
 impl Context<'_, '_> {
     /// Acts on the timer whose time `moment` is. Time is being moved on until that is `overdue` by so much.
     fn expire(&mut self, purpose: Purpose, overdue: Micros, is_by_site: bool) {
+        // Any other timer is still there afterwards, unless the turn has ended it.
+        if let (RuleKind::When(when), true) = (&self.rule.kind, purpose != Purpose::Edge && self.rule.trackers.len > 0)
+            && condition::follow_clock(self, when)
+        {
+            return;
+        }
         match (purpose, &self.rule.kind) {
+            (Purpose::Turn, _) => {}
             (Purpose::Edge, _) => self.cross_edge(overdue, is_by_site),
             (Purpose::Count, _) => _ = self.pass_on_count_change(),
             (Purpose::Unshelve, _) => alarm::unshelve(self),

@@ -3,7 +3,7 @@
 use super::Rules;
 use super::context::Reception;
 use crate::program::Origin;
-use crate::state::{Flag, Misfit, bits};
+use crate::state::{Flag, bits};
 use crate::time::{self, Moment, Placed, Time};
 use crate::{Cause, FieldId, Loss, LossKind, Micros, Sink, Value, Values};
 
@@ -50,18 +50,18 @@ impl Rules<'_> {
             if let Value::Unset = value {
                 continue;
             }
-            let (mut next, mut misfit) = (self.values.first_column_of(field), None);
+            let (mut next, mut is_misfit) = (self.values.first_column_of(field), false);
             while let Some(index) = next {
                 let column = &self.program.columns[index];
                 if usize::from(column.stage) == stage
                     && self.fills(column, reading.input, |name| name == self.keys.name(key))
                 {
-                    misfit = self.values.give(index, value).err().or(misfit);
+                    is_misfit |= self.values.give(index, column.filter.apply(&self.program, value)).is_err();
                 }
                 next = self.values.next_column_of_field(index);
             }
-            if let Some(misfit) = misfit {
-                self.report_misfit(key, field, misfit, sink);
+            if is_misfit {
+                self.report_misfit(key, field, sink);
             }
         }
         self.commit(key, reading, &moment, waited == Waited::Yes);
@@ -176,16 +176,7 @@ impl Rules<'_> {
     }
 
     #[cold]
-    pub fn report_misfit(&self, key: usize, field: FieldId, misfit: Misfit, sink: &mut dyn Sink) {
-        sink.loss(Loss { key: self.keys.name(key), kind: misfit.of(field) });
-    }
-}
-
-impl Misfit {
-    pub fn of(self, field: FieldId) -> LossKind {
-        match self {
-            Misfit::TextTooLong => LossKind::TextTooLong(field),
-            Misfit::NotANumber => LossKind::NotANumber(field),
-        }
+    pub fn report_misfit(&self, key: usize, field: FieldId, sink: &mut dyn Sink) {
+        sink.loss(Loss { key: self.keys.name(key), kind: LossKind::NotANumber(field) });
     }
 }

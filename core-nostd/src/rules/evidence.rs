@@ -2,7 +2,7 @@
 
 use super::expression::{History, Scope};
 use super::{Rules, pattern};
-use crate::program::{FieldRef, Rule, Source, StepId};
+use crate::program::{Expr, ExprId, FieldRef, Filter, Function, Rule, Source, StepId};
 use crate::state::{ItemId, NONE};
 use crate::{Micros, Timestamp, Value};
 
@@ -67,7 +67,10 @@ impl<'a> EvidenceItem<'a> {
     /// Its values, each with its index in [`Program::rule_fields`](crate::program::Program::rule_fields).
     pub fn values(self) -> impl Iterator<Item = (usize, Value<'a>)> {
         let Evidence { rules, rule, key, .. } = *self.evidence;
-        self.evidence.settings().fields.range().filter_map(move |field| {
+        let is_shown = |&field: &usize| {
+            !matches!(rules.program.columns[rules.values.bindings[field].column as usize].filter, Filter::Like(_))
+        };
+        self.evidence.settings().fields.range().filter(is_shown).filter_map(move |field| {
             let cell = |source, history| {
                 Scope { rules, rule, key, event: NONE, time: 0, history }.cell(source, field as FieldRef)
             };
@@ -158,8 +161,27 @@ impl<'a> Evidence<'a> {
         let trackers = self.settings().trackers.of(self.rules.program.trackers);
         trackers.iter().zip(self.rules.tracks(self.rule, self.key)).filter_map(|(tracker, track)| {
             let (time, value) = track.state.witness()?;
-            Some(self.item(time.0, Content::Sample(tracker.field, value)))
+            let exprs = self.rules.program.exprs;
+            let subject = match exprs[usize::from(tracker.subject)] {
+                Expr::Tracker(inner) if matches!(trackers[usize::from(inner)].function, Function::Median(_)) => {
+                    trackers[usize::from(inner)].subject
+                }
+                _ => tracker.subject,
+            };
+            let Expr::Field(Source::Latest, field) = exprs[usize::from(subject)] else { return None };
+            Some(self.item(time.0, Content::Sample(field, value)))
         })
+    }
+
+    /// The value of a node that was compiled for this rule.
+    pub fn value(&self, expr: ExprId) -> Option<Value<'a>> {
+        let (event, history) = match self.basis {
+            Basis::Run(last) => (last, History::All),
+            Basis::Late(_) => (NONE, History::OtherFields),
+            Basis::Latest { .. } => (NONE, History::All),
+        };
+        let Evidence { rules, rule, key, .. } = *self;
+        Scope { rules, rule, key, event, time: rules.store.slot(rule, key).time, history }.value(expr)
     }
 
     /// The state of one of the rule's trackers, if it has a value.

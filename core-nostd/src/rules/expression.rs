@@ -5,7 +5,11 @@ use super::number::Number;
 use super::pattern::MatchedEvent;
 use crate::program::{Arithmetic, Comparison, Expr, ExprId, FieldRef, Reduction, Source, StepId};
 use crate::state::{Cell, ItemId, NONE};
-use crate::{Micros, time};
+use crate::text::Text;
+use crate::{Micros, Value, time};
+
+/// From here on, an `f64` has lost its lowest bits.
+const EXACT_WHOLES: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
 /// Everything that a condition can look at.
 #[derive(Clone, Copy)]
@@ -48,15 +52,21 @@ impl<'a> Scope<'a> {
             Expr::And(a, b) => self.holds(a) && self.holds(b),
             Expr::Or(a, b) => self.holds(a) || self.holds(b),
             Expr::Not(a) => !self.holds(a),
-            Expr::Same(a, b) => match (self.text(a), self.text(b)) {
-                (Some(a), Some(b)) => a == b,
-                _ => Comparison::Equal.holds(self.number(a).order(self.number(b))),
-            },
+            Expr::Same(a, b) => self.are_same(a, b),
             Expr::Changed(field) => {
                 let previous = self.cell(Source::Previous, field);
                 previous.has_value() && !previous.is_same(self.cell(Source::Latest, field))
             }
             _ => self.number(id).order(Number::read(0.0)).is_some_and(|order| order.is_ne()),
+        }
+    }
+
+    fn are_same(&self, a: ExprId, b: ExprId) -> bool {
+        let is_constant = |id: ExprId| matches!(self.rules.program.exprs[usize::from(id)], Expr::Text(..));
+        match (self.text(a), self.text(b)) {
+            (Some(x), Some(y)) if x.equals(y) => true,
+            (Some(x), Some(y)) if is_constant(a) || is_constant(b) || !(x.is_amount() || y.is_amount()) => false,
+            _ => Comparison::Equal.holds(self.number(a).order(self.number(b))),
         }
     }
 
@@ -84,15 +94,11 @@ impl<'a> Scope<'a> {
                 .taken_by(step)
                 .next()
                 .map_or(Number::NONE, |(_, event)| Number::read(time::seconds(self.time - event.time.sensor))),
-            Expr::Abs(a) => {
-                let Number { value, error } = self.number(a);
-                Number { value: value.abs(), error }
-            }
-            Expr::Bit(a, b) => match (self.number(a).get(), self.number(b).get()) {
-                (Some(word), Some(bit @ 0.0..64.0)) => {
-                    let word = if word < 0.0 { word as i64 as u64 } else { word as u64 };
-                    Number::read(f64::from((word >> bit as u32) as u8 & 1))
-                }
+            Expr::Abs(a) => self.number(a).abs(),
+            Expr::Sqrt(a) => self.number(a).sqrt(),
+            Expr::If(condition, a, b) => self.number(if self.holds(condition) { a } else { b }),
+            Expr::Bit(a, b) => match (self.word(a), self.number(b).get()) {
+                (Some(word), Some(bit @ 0.0..64.0)) => Number::read(f64::from((word >> bit as u32) as u8 & 1)),
                 _ => Number::NONE,
             },
             Expr::Arithmetic(operation, a, b) => self.number(a).apply(operation, self.number(b)),
@@ -100,9 +106,35 @@ impl<'a> Scope<'a> {
         }
     }
 
-    pub fn text(&self, id: ExprId) -> Option<&'a [u8]> {
+    fn word(&self, id: ExprId) -> Option<u64> {
+        let number = self.number(id).get()?;
+        if number.abs() < EXACT_WHOLES { Some(number as i64 as u64) } else { self.text(id)?.word() }
+    }
+
+    pub fn value(&self, id: ExprId) -> Option<Value<'a>> {
+        let number = self.number(id).get();
+        match (self.text(id).and_then(Text::value), number) {
+            (Some(Value::Text(text)), Some(number)) => Some(Value::Spelled(text, number)),
+            (text, _) => text.or(number.map(Value::Number)),
+        }
+    }
+
+    /// Whether the reading being matched has any of the fields that a node rests on.
+    pub fn is_touched(&self, id: ExprId) -> bool {
         match self.rules.program.exprs[usize::from(id)] {
-            Expr::Text(span, _) => span.of(self.rules.program.text.as_bytes()).into(),
+            Expr::Field(_, field) | Expr::Threshold(_, _, field, _) | Expr::Changed(field) => {
+                self.rules.values.bindings[field as usize].is_read.is_on()
+                    && self.cell(Source::Current, field).has_value()
+            }
+            Expr::Tracker(index) => self.rules.tracks(self.rule, self.key)[usize::from(index)].state.is_fresh.is_on(),
+            other => other.operands().any(|operand| self.is_touched(operand)),
+        }
+    }
+
+    fn text(&self, id: ExprId) -> Option<Text<'a>> {
+        match self.rules.program.exprs[usize::from(id)] {
+            Expr::Text(span, _) => Some(Text { bytes: span.of(self.rules.program.text.as_bytes()), digest: 0 }),
+            Expr::If(condition, a, b) => self.text(if self.holds(condition) { a } else { b }),
             Expr::Field(source, field) => self.cell(source, field).text(),
             Expr::Over(Reduction::Last, step, field) => self.cell_of(self.taken_by(step).next()?.0, field).text(),
             Expr::Over(Reduction::First, step, field) => self.cell_of(self.taken_by(step).last()?.0, field).text(),

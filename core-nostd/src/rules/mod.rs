@@ -13,6 +13,7 @@ mod dispatch;
 mod evidence;
 mod expression;
 pub(crate) mod number;
+mod outlook;
 pub(crate) mod pattern;
 mod prefilter;
 mod proof;

@@ -46,7 +46,25 @@ impl Number {
             Arithmetic::Multiply => Number::with_error(a * b, a.abs() * other.error + b.abs() * self.error),
             Arithmetic::Divide if b.abs() <= other.error => Number::NONE,
             Arithmetic::Divide => Number::with_error(a / b, (self.error + (a / b).abs() * other.error) / b.abs()),
+            Arithmetic::Remainder if b.abs() <= other.error => Number::NONE,
+            Arithmetic::Remainder => self.remainder(other),
         }
+    }
+
+    /// What falls short of the divisor only by rounding is 0.
+    fn remainder(self, divisor: Number) -> Number {
+        let (rest, error) =
+            (libm::fmod(self.value, divisor.value), self.error + (self.value / divisor.value).abs() * divisor.error);
+        Number::with_error(if divisor.value.abs() - rest.abs() <= error { 0.0 } else { rest }, error)
+    }
+
+    pub fn abs(self) -> Number {
+        Number { value: self.value.abs(), ..self }
+    }
+
+    pub fn sqrt(self) -> Number {
+        let root = libm::sqrt(if self.value.abs() <= self.error { 0.0 } else { self.value });
+        Number::with_error(root, if root > 0.0 { self.error / root } else { 0.0 })
     }
 
     /// Numbers within each other's error are equal. There is no order if either has no value.

@@ -73,6 +73,7 @@ impl Proof<'_> {
                 self.windows_full_at > LONG_AGO && track.state.count < values.into()
             }
             Function::Median(_) | Function::Baseline => false,
+            Function::KnownFor => time < self.windows_full_at,
         };
         match track.output().get() {
             _ if track.state.count == 0 => Some(Truth::Missing),

@@ -3,7 +3,6 @@
 use super::deadline::{Purpose, Timer};
 use super::evidence::Basis;
 use super::{Context, alarm};
-use crate::program::Silence;
 use crate::state::{NONE, Slot};
 use crate::time::{Moment, Placed, SiteClock, Time};
 use crate::{Micros, TraceEvent};
@@ -31,6 +30,7 @@ pub(super) fn see(cx: &mut Context<'_, '_>, reading: &Placed) {
 /// Starts watching a key that is known to exist but has shown no sign of life.
 pub(crate) fn presume(cx: &mut Context<'_, '_>) {
     if cx.slot().since == Time::NEVER && !cx.slot().is_active.is_on() {
+        cx.check_settings();
         restart(cx);
     }
 }
@@ -41,9 +41,9 @@ fn restart(cx: &mut Context<'_, '_>) {
 }
 
 #[inline]
-pub(super) fn timer(clock: &SiteClock, slot: &Slot, silence: &Silence) -> Option<Timer> {
-    let end = || clock.when_listened(slot.since.sensor + silence.after + GRACE);
-    (slot.since != Time::NEVER).then(|| Timer::at(Purpose::Lapse, Time::both(end())))
+pub(super) fn timer(clock: &SiteClock, slot: &Slot, after: Micros) -> Option<Timer> {
+    let end = || clock.when_listened(slot.since.sensor + after + GRACE);
+    (slot.since != Time::NEVER && after > 0).then(|| Timer::at(Purpose::Lapse, Time::both(end())))
 }
 
 pub(super) fn expire(cx: &mut Context<'_, '_>) {

@@ -57,10 +57,7 @@ pub enum TraceEvent {
 impl Trace<'_> {
     /// The value that a node of one of the rule's conditions has here.
     pub fn value(&self, expr: ExprId) -> Option<Value<'_>> {
-        match self.scope.text(expr).map(core::str::from_utf8) {
-            Some(Ok(text)) => Some(Value::Text(text)),
-            _ => self.scope.number(expr).get().map(Value::Number),
-        }
+        self.scope.value(expr)
     }
 
     /// Whether a node of one of the rule's conditions holds here.

@@ -1,8 +1,9 @@
 //! The values that a key has before it has spoken: its settings, and counts of 0.
 
-use crate::program::{Constant, Origin, Program, SettingTable};
+use crate::program::{Constant, MAX_DURATION, Origin, Program, SettingTable, Wait};
 use crate::rules::Rules;
-use crate::{Sink, Value, glob};
+use crate::state::NotANumber;
+use crate::{Loss, LossKind, Micros, SECOND, Sink, Value, glob};
 
 impl SettingTable {
     /// Its value in the rules of a key.
@@ -22,6 +23,28 @@ impl SettingTable {
 }
 
 impl Rules<'_> {
+    /// How long a wait is for a key.
+    #[inline]
+    pub fn length(&self, wait: Wait, key: usize) -> Micros {
+        match wait {
+            Wait::Fixed(length) => length,
+            Wait::Setting(field) => {
+                let seconds = self.values.latest(&self.values.bindings[field as usize], key).number();
+                ((seconds * SECOND as f64 + 0.5) as Micros).clamp(0, MAX_DURATION)
+            }
+        }
+    }
+
+    #[cold]
+    pub fn report_missing_settings(&self, rule: usize, key: usize, sink: &mut dyn Sink) {
+        for field in self.program.rules[rule].fields.of(self.program.rule_fields) {
+            if field.is_needed && !self.values.latest_in(field.column as usize, key).has_value() {
+                let kind = LossKind::SettingMissing(self.program.columns[field.column as usize].field);
+                sink.loss(Loss { key: self.keys.name(key), kind });
+            }
+        }
+    }
+
     pub fn prepare_site_values(&mut self) {
         for (index, column) in self.program.columns.iter().enumerate() {
             let value = match column.origin {
@@ -30,7 +53,7 @@ impl Rules<'_> {
                 _ => None,
             };
             // What does not fit is missing.
-            let _ = value.map(|value| self.values.set(index, 0, value));
+            let _ = value.map(|value| self.values.set(index, 0, column.filter.apply(&self.program, value)));
         }
     }
 
@@ -48,8 +71,10 @@ impl Rules<'_> {
                 }
                 _ => None,
             };
-            if let Some(Err(misfit)) = value.map(|value| self.values.set(index, key, value)) {
-                self.report_misfit(key, column.field, misfit, sink);
+            if let Some(Err(NotANumber)) =
+                value.map(|value| self.values.set(index, key, column.filter.apply(&program, value)))
+            {
+                self.report_misfit(key, column.field, sink);
             }
         }
     }

@@ -214,6 +214,7 @@ pub struct Slot {
     pub is_stale: bool,
     /// Only while its alarm is unproven.
     pub windows_full_at: Option<Bounded>,
+    pub turn: Option<Bounded>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -236,6 +237,8 @@ pub struct Track {
     pub is_blurred: bool,
     pub hold: bool,
     pub back: Moments,
+    pub present: Bounded,
+    pub is_lasting: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -261,7 +264,7 @@ pub struct Point {
     pub value: f64,
     pub wall: Bounded,
     pub until: Bounded,
-    /// If it stands for several samples: how many, `first_until` and `change`.
+    /// If it stands for several samples or a stretch: how many samples, `first_until` and `change`.
     pub thinned: Option<(u32, Bounded, f32)>,
     pub moments: Option<Moments>,
     pub begins_back: bool,

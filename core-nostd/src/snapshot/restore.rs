@@ -5,6 +5,7 @@ use bytemuck::Zeroable;
 use super::restore_slot::SlotProgress;
 use super::{self as stored, Bounded, Record};
 use crate::program::{Origin, Program, Stage};
+use crate::state::NotANumber;
 use crate::state::{Key, Stamp};
 use crate::time::{Outage, Placed, SensorClock, SiteClock, Timeline};
 use crate::{Cause, Engine, FieldId, InputId, Loss, LossKind, Micros, Sink};
@@ -212,8 +213,11 @@ impl Engine<'_> {
             let retained = stored.retained_digest.into();
             *values.stamp_mut(index, place) = Stamp { time: stored.time.0, wall: stored.wall.0, retained };
             values.columns[index].is_awaited = stored.is_awaited.into();
-            if let (Err(misfit), true) = (values.set(index, place, stored.value), is_its_own) {
-                sink.loss(Loss { key: key.map_or("", |key| self.rules.keys.name(key)), kind: misfit.of(column.field) });
+            if let (Err(NotANumber), true) = (values.set(index, place, stored.value), is_its_own) {
+                sink.loss(Loss {
+                    key: key.map_or("", |key| self.rules.keys.name(key)),
+                    kind: LossKind::NotANumber(column.field),
+                });
             }
         }
     }

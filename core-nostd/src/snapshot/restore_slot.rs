@@ -10,7 +10,7 @@ use crate::rules::number::Number;
 use crate::rules::pattern::{self, Run};
 use crate::rules::window::{self, Moments, Point, Sample};
 use crate::site::{CountChanges, Edge};
-use crate::state::{Cell, ItemId, NONE, Slot, bits};
+use crate::state::{Cell, ItemId, NONE, NotANumber, Slot, bits};
 use crate::time::Time;
 
 fn time((sensor, site): Times) -> Time {
@@ -89,6 +89,7 @@ impl Context<'_, '_> {
         (slot.streak, slot.unsent, slot.serial) = (stored.streak, stored.unsent, stored.serial);
         (slot.since, slot.last_alert) = (stored.since.map_or(Time::NEVER, time), time(stored.last_alert));
         slot.changed_at = stored.changed_at.0;
+        slot.turn = Bounded::or_never(stored.turn.filter(|_| self.rule.trackers.len > 0));
         slot.degraded_until = Bounded::or_never(stored.degraded_until);
         slot.withheld_until = Bounded::or_never(stored.withheld_until);
         (slot.is_heard, slot.is_active) = (stored.is_heard.into(), stored.is_active.into());
@@ -122,10 +123,10 @@ impl Context<'_, '_> {
         let rules = &mut *self.rules;
         let binding = self.rule.fields.of(rules.values.bindings).get(usize::from(field));
         let (Some(row), Some(binding)) = (row, binding.filter(|binding| !binding.is_site_wide())) else { return };
-        if let Err(misfit) =
+        if let Err(NotANumber) =
             Cell::store(&mut rules.store.words[binding.row_range(row)], value, rules.program.limits.text_bytes)
         {
-            rules.report_misfit(self.key, rules.program.columns[binding.column as usize].field, misfit, self.sink);
+            rules.report_misfit(self.key, rules.program.columns[binding.column as usize].field, self.sink);
         }
     }
 
@@ -141,6 +142,7 @@ impl Context<'_, '_> {
         (state.witness_wall, state.witness_value) = stored.witness.map_or((0, 0.0), |(wall, value)| (wall.0, value));
         state.has_witness = stored.witness.is_some().into();
         (state.blurred, state.hold) = (stored.is_blurred.into(), stored.hold.into());
+        (state.present, state.is_lasting) = (stored.present.0, stored.is_lasting.into());
         // A window adds up its back part again from its points.
         if !tracker.function.keeps_moments() {
             track.back = moments(stored.back);

@@ -85,6 +85,7 @@ impl Rules<'_> {
             is_announced: slot.is_announced.is_on(),
             is_stale: slot.is_stale.is_on(),
             windows_full_at: slot.is_unproven.is_on().then_some(B(slot.windows_full_at)),
+            turn: B::unless_never(slot.turn),
         })
     }
 
@@ -130,6 +131,8 @@ impl Rules<'_> {
                 is_blurred: state.blurred.is_on(),
                 hold: state.hold.is_on(),
                 back: stored_moments(track.back),
+                present: B(state.present),
+                is_lasting: state.is_lasting.is_on(),
             };
             write(Record::Track(index, record));
             for (id, point) in store.points.ids(track.points).map(|id| (id, store.points[id])) {
@@ -138,7 +141,11 @@ impl Rules<'_> {
                     value: point.value,
                     wall: B(point.wall),
                     until: B(point.until),
-                    thinned: (point.samples > 1).then_some((point.samples, B(point.first_until), point.change)),
+                    thinned: (point.samples > 1 || point.first_until != point.until).then_some((
+                        point.samples,
+                        B(point.first_until),
+                        point.change,
+                    )),
                     moments: moments.map(stored_moments),
                     begins_back: id == track.first_of_back,
                 }));

@@ -1,6 +1,7 @@
-//! One value in memory: a word for its number, and if it can hold text, a word for the length and then the bytes.
+//! One value in memory: a word for its number, and if it can hold text, a word for the length and digest, and the bytes.
 
 use crate::Value;
+use crate::text::{DIGEST_BITS, Text};
 
 /// Numbers are stored XORed with this NaN, which frees the smallest words to serve as tags.
 const NAN_BITS: u64 = 0x7ff8 << 48;
@@ -9,12 +10,11 @@ const FALSE: u64 = 1;
 const TRUE: u64 = 2;
 const NO_NUMBER: u64 = 3;
 
-/// Why a value does not go into its cell.
+const LENGTH_BITS: u32 = 64 - DIGEST_BITS;
+
+/// A value does not go into its cell.
 #[derive(Clone, Copy)]
-pub(crate) enum Misfit {
-    TextTooLong,
-    NotANumber,
-}
+pub(crate) struct NotANumber;
 
 /// The words of a cell. Zeroed, it has no value.
 #[derive(Clone, Copy)]
@@ -48,51 +48,51 @@ impl<'a> Cell<'a> {
         }
     }
 
-    pub fn text(self) -> Option<&'a [u8]> {
-        let [(1..), length, bytes @ ..] = self.0 else { return None };
-        bytemuck::cast_slice(bytes).get(..length.checked_sub(1)? as usize)
+    pub fn text(self) -> Option<Text<'a>> {
+        let [(1..), head, bytes @ ..] = self.0 else { return None };
+        let bytes = bytemuck::cast_slice(bytes).get(..usize::from(*head as u16).checked_sub(1)?)?;
+        Some(Text { bytes, digest: head >> LENGTH_BITS })
     }
 
     /// Whether both have the same value, by the rule of `==`.
     pub fn is_same(self, other: Cell<'_>) -> bool {
         match (self.text(), other.text()) {
-            (Some(a), Some(b)) => a == b,
+            (Some(a), Some(b)) => a.equals(b) || ((a.is_amount() || b.is_amount()) && self.number() == other.number()),
             _ => self.number() == other.number(),
         }
     }
 
     pub fn value(self) -> Option<Value<'a>> {
-        let text = self.text().and_then(|bytes| core::str::from_utf8(bytes).ok());
-        match (self.0[0], text) {
+        match (self.0[0], self.text().and_then(Text::value)) {
             (MISSING, _) => None,
             (FALSE, _) => Some(Value::Bool(false)),
             (TRUE, _) => Some(Value::Bool(true)),
-            (NO_NUMBER, text) => text.map(Value::Text),
-            (_, Some(text)) => Some(Value::Spelled(text, self.number())),
-            (_, None) => Some(Value::Number(self.number())),
+            (NO_NUMBER, text) => text,
+            (_, Some(Value::Text(text))) => Some(Value::Spelled(text, self.number())),
+            _ => Some(Value::Number(self.number())),
         }
     }
 
     /// A value that does not fit leaves the cell as it was.
     #[inline]
-    pub fn store(words: &mut [u64], value: Value<'_>, text_bytes: u16) -> Result<(), Misfit> {
+    pub fn store(words: &mut [u64], value: Value<'_>, text_bytes: u16) -> Result<(), NotANumber> {
         let word = match value {
             Value::Number(number) | Value::Spelled(_, number) if number.is_finite() => number.to_bits() ^ NAN_BITS,
             Value::Bool(flag) => FALSE + u64::from(flag),
-            Value::Text(_) if words.len() > 1 => NO_NUMBER,
-            _ => return Err(Misfit::NotANumber),
+            Value::Text(_) | Value::Cut(..) if words.len() > 1 => NO_NUMBER,
+            _ => return Err(NotANumber),
         };
-        if let [_, length, bytes @ ..] = words {
-            *length = value.text().map_or(Ok(0), |text| store_text(bytes, text, text_bytes))?;
+        if let [_, head, bytes @ ..] = words {
+            *head = store_text(bytes, value.cut_to(text_bytes.into()));
         }
         words[0] = word;
         Ok(())
     }
 }
 
-/// Returns one more than its length.
-fn store_text(words: &mut [u64], text: &str, text_bytes: u16) -> Result<u64, Misfit> {
-    let room = bytemuck::cast_slice_mut::<u64, u8>(words).get_mut(..text.len());
-    room.filter(|_| text.len() <= text_bytes.into()).ok_or(Misfit::TextTooLong)?.copy_from_slice(text.as_bytes());
-    Ok(text.len() as u64 + 1)
+/// Returns any digest, above one more than the length. Without text it is 0.
+fn store_text(words: &mut [u64], value: Value<'_>) -> u64 {
+    let Some(text) = value.text() else { return 0 };
+    bytemuck::cast_slice_mut::<u64, u8>(words)[..text.len()].copy_from_slice(text.as_bytes());
+    (text.len() as u64 + 1) | if let Value::Cut(_, digest) = value { digest << LENGTH_BITS } else { 0 }
 }

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Arena, Flag, ItemId, LatestValues, Links, Pool, Quota, Slot, tournament};
-use crate::program::{Function, Origin, Program, Rule, RuleKind, When};
+use crate::program::{Function, Origin, Program, Rule, RuleKind, Wait, When};
 use crate::rules::Prefilter;
 use crate::rules::pattern::{MatchedEvent, Ranking, Run};
 use crate::rules::window::{Moments, Point, RESERVED_POINTS, Track};
@@ -166,14 +166,16 @@ impl Claims {
                     needs_moments |= statistic.needs_moments();
                 }
                 Function::Median(values) => median_words += u32::from(values),
-                Function::Baseline => {}
+                Function::Baseline | Function::KnownFor => {}
             }
         }
         // One spare point lets a window grow first and be thinned afterwards.
         let points = u64::from(program.limits.points) + 1 + keys * windows * u64::from(RESERVED_POINTS);
         let points = if windows == 0 { 0 } else { points };
         let (runs, events, trail_rows) = match rule.kind {
-            RuleKind::When(When { count, lasting, .. }) => (0, 0, (count - 1).clamp(u32::from(lasting > 0), MAX_TRAIL)),
+            RuleKind::When(When { count, lasting, .. }) => {
+                (0, 0, (count - 1).clamp(u32::from(lasting != Wait::NONE), MAX_TRAIL))
+            }
             RuleKind::Silence(_) => (0, 0, 0),
             RuleKind::Pattern(pattern) => {
                 let runs = u64::from(program.limits.runs);

@@ -13,7 +13,7 @@ pub(crate) mod tournament;
 mod values;
 
 pub(crate) use self::arena::{Arena, Flag};
-pub(crate) use self::cell::{Cell, Misfit};
+pub(crate) use self::cell::{Cell, NotANumber};
 pub(crate) use self::ghosts::Ghosts;
 pub(crate) use self::keys::{Key, Keys, hash as key_hash};
 pub use self::layout::Footprint;

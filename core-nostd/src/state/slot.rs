@@ -56,6 +56,8 @@ pub(crate) struct Slot {
     pub since: Time,
     /// On the sensor's timeline: when a change elsewhere last had a condition judged.
     pub changed_at: Micros,
+    /// On the sensor's timeline: when windows that move with the clock may next change a condition.
+    pub turn: Micros,
     pub last_alert: Time,
     /// On the site's clock: an alert that rests on this time or an earlier one may have been changed by a loss.
     pub degraded_until: Micros,
@@ -69,6 +71,7 @@ impl Slot {
             time: LONG_AGO,
             since: Time::NEVER,
             changed_at: LONG_AGO,
+            turn: NEVER,
             last_alert: Time::LONG_AGO,
             degraded_until: LONG_AGO,
             withheld_until: NEVER,

@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Arena, Cell, Flag, Misfit};
+use super::{Arena, Cell, Flag, NotANumber};
 use crate::program::{ColumnId, Origin, Program, Rule};
 use crate::{FieldId, Micros, Value};
 
@@ -222,7 +222,7 @@ impl<'m> LatestValues<'m> {
     }
 
     /// Sets a latest value that comes from no reading.
-    pub fn set(&mut self, column: usize, key: usize, value: Value<'_>) -> Result<(), Misfit> {
+    pub fn set(&mut self, column: usize, key: usize, value: Value<'_>) -> Result<(), NotANumber> {
         let start = self.entry(column, key) + STAMP_WORDS;
         Cell::store(&mut self.words[start..][..self.columns[column].cell_words as usize], value, self.text_bytes)
     }
@@ -248,7 +248,7 @@ impl<'m> LatestValues<'m> {
 
     /// Adds a value to the reading being matched.
     #[inline(always)]
-    pub fn give(&mut self, column: usize, value: Value<'_>) -> Result<(), Misfit> {
+    pub fn give(&mut self, column: usize, value: Value<'_>) -> Result<(), NotANumber> {
         let layout = &mut self.columns[column];
         Cell::store(&mut self.words[layout.current as usize..][..layout.cell_words as usize], value, self.text_bytes)?;
         if !core::mem::replace(&mut layout.is_given, Flag::ON).is_on() {

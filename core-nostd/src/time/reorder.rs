@@ -6,7 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Micros, NEVER, Placed};
-use crate::program::Program;
+use crate::program::{Filter, MAX_TEXT_BYTES, Program};
 use crate::state::{Arena, Flag, ItemId, List, NONE, Pool, Quota, tournament};
 use crate::{PackedValues, Values};
 
@@ -42,7 +42,10 @@ impl<'m> ReorderBuffer<'m> {
         let text_bytes = usize::from(program.limits.text_bytes);
         let field_bytes =
             program.columns.iter().map(|column| FIELD_BYTES + usize::from(column.holds_text) * text_bytes);
-        let bytes_each = field_bytes.sum::<usize>().min(MAX_VALUE_BYTES + text_bytes);
+        // A glob needs the whole of a text.
+        let has_globs = program.columns.iter().any(|column| matches!(column.filter, Filter::Like(_)));
+        let bytes_each = field_bytes.sum::<usize>().min(MAX_VALUE_BYTES + text_bytes)
+            + usize::from(has_globs) * usize::from(MAX_TEXT_BYTES);
         ReorderBuffer {
             quota: Quota::new(1, capacity),
             entries: arena.pool(capacity.into()),

@@ -20,8 +20,8 @@ pub struct Manners {
     /// It hangs up even after a reason code.
     pub is_curt: bool,
     pub max_payload_bytes: Option<usize>,
-    /// How a topic that it denies ends.
-    pub denied: Option<&'static str>,
+    /// Parts of the topics that it denies.
+    pub denied: &'static [&'static str],
     /// The least time between two messages that it takes.
     pub throttle: Micros,
     pub over_quota: Range<Micros>,
@@ -68,7 +68,7 @@ impl Upstream {
             Err(Reason(0x97))
         } else if max_payload_bytes.is_some_and(|most| message.payload().len() > most) {
             Err(Reason::TOO_LARGE)
-        } else if denied.is_some_and(|end| message.topic().ends_with(end)) {
+        } else if denied.iter().any(|part| message.topic().contains(part)) {
             Err(Reason(0x87))
         } else if now < self.next_taken {
             Err(Reason(0x96))
@@ -85,7 +85,7 @@ impl Upstream {
             self.heard += 1;
             let breaks = self.manners.breaks_every.is_some_and(|every| self.heard.is_multiple_of(every));
             let verdict = (!breaks).then(|| self.judge(now, &message));
-            if verdict == Some(Ok(())) {
+            if verdict == Some(Ok(())) && message.topic() != "status" {
                 received.push(serde_json::from_slice(message.payload()).unwrap());
             }
             let verdict = verdict.filter(|verdict| verdict.is_ok() || self.manners.explains);

@@ -150,6 +150,7 @@ impl World {
         let acknowledgements = agent.read(&mut self.source, self.hides_repeats);
         if let Some(terms) = self.upstream.connect(self.time) {
             agent.delivery.connected(terms);
+            agent.delivery.set_status("status".into(), r#"{"status":"online"}"#.into());
         }
         self.upstream.listen(self.time, &mut self.received);
         take_answers(&mut agent.delivery, &mut agent.durable, &mut self.upstream, self.time);

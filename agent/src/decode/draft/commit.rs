@@ -73,10 +73,15 @@ impl Drafting<'_> {
         if key.range().is_empty() {
             self.problem = Some(Problem::NoKey);
             return;
-        } else if self.book.config.sensors.has_aliases()
-            && let Some((sensor, place)) = self.book.config.sensors.known_as(&self.batch.keys[key.range()])
+        } else if !self.book.config.sensors.aliases.is_empty()
+            && let Some(sensor) = self.book.config.sensors.aliases.rename(&self.batch.keys[key.range()])
         {
-            (key, device) = (self.keep_key(sensor), place);
+            let (keys, name) = (&mut self.batch.keys, key.range().start);
+            let start = keys.len();
+            keys.push_str(sensor.before);
+            keys.extend_from_within(name + sensor.kept.start..name + sensor.kept.end);
+            keys.push_str(sensor.after);
+            (key, device) = (Place::new(start..keys.len()), sensor.device);
         }
         let Draft { stamp, unique, tag, first_value, .. } = self.draft;
         let (input, values) =

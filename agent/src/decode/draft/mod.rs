@@ -47,7 +47,7 @@ pub fn too_many_records() -> String {
     format!("it has more than {MAX_RECORDS} readings")
 }
 
-/// Text is cut just past its limit, which is enough for the engine to refuse it.
+/// A name is cut just past its limit, which is enough for the engine to refuse it.
 #[inline]
 fn cut(text: &str, limit: usize) -> &str {
     if text.len() <= limit { text } else { &text[..text.ceil_char_boundary(limit + 1)] }
@@ -155,8 +155,10 @@ impl<'a> Drafting<'a> {
             (Target::Field { field, words, cleaning }, _) => {
                 return self.take_field(*field, *words, cleaning.as_deref(), raw);
             }
-            (Target::KeyPart(part), Raw::Text(text)) => self.keep_key_part(*part, text),
-            (Target::Time, Raw::Text(text)) if let Some(stamp) = stamp::from_digits(text) => self.stamp(stamp),
+            (Target::KeyPart(part), Raw::Text(text) | Raw::Numeral(text)) => self.keep_key_part(*part, text),
+            (Target::Time, Raw::Text(text) | Raw::Numeral(text)) if let Some(stamp) = stamp::from_digits(text) => {
+                self.stamp(stamp)
+            }
             _ => self.take_other(target, raw),
         }
         false
@@ -164,7 +166,7 @@ impl<'a> Drafting<'a> {
 
     #[inline(always)]
     fn take_field(&mut self, field: Option<FieldId>, words: Words, cleaning: Option<&Cleaning>, raw: Raw<'_>) -> bool {
-        let value = raw.value(words == Words::Compared);
+        let value = raw.value(words);
         let Some(value) =
             (if let Some(cleaning) = cleaning { value.and_then(|value| cleaning.apply(value)) } else { value })
         else {
@@ -173,12 +175,13 @@ impl<'a> Drafting<'a> {
         let (Some(field), limit) = (field, self.book.config.limits.text_bytes.into()) else { return true };
         self.workspace.survey.note_carried(field);
         let value = match value {
-            Value::Text(text) => {
-                self.stray_text = self.stray_text.or((words == Words::Useless).then_some(field));
-                Value::Text(cut(text, limit))
+            Value::Number(_) => value,
+            _ if words == Words::Whole => value,
+            _ => {
+                let is_stray = words == Words::Useless && value.number().is_none();
+                self.stray_text = self.stray_text.or(is_stray.then_some(field));
+                value.cut_to(limit)
             }
-            Value::Spelled(text, number) if text.len() > limit => Value::Number(number),
-            other => other,
         };
         batch::pack(&mut self.batch.values, field, value);
         true
@@ -220,7 +223,7 @@ impl<'a> Drafting<'a> {
     /// Takes a value for which there is none. It can still make the message a reading.
     #[inline]
     pub fn pass_over(&mut self, raw: Raw<'_>) {
-        self.draft.has_value = self.has_value() || raw.value(false).is_some();
+        self.draft.has_value = self.has_value() || raw.value(Words::Kept).is_some();
     }
 
     fn measurement(&mut self, name: &str, raw: Raw<'_>) {
@@ -239,7 +242,7 @@ impl<'a> Drafting<'a> {
 
 /// True, a word such as `good`, 1, or the 192 and up of OPC DA.
 fn is_good_quality(raw: Raw<'_>) -> bool {
-    match raw.value(true) {
+    match raw.value(Words::Compared) {
         Some(Value::Text(word)) => {
             word.eq_ignore_ascii_case("ok") || word.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("good"))
         }

@@ -6,6 +6,7 @@
 
 mod status;
 mod trial;
+mod witness;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
@@ -14,6 +15,7 @@ use edgecep_core::{Micros, SECOND};
 
 use self::status::{Form, StatusMessage};
 use self::trial::{Failure, Trial};
+use self::witness::Witness;
 use super::codec::Terms;
 use super::error::{LinkError, Objection, Reason};
 use crate::alert;
@@ -29,6 +31,8 @@ const FIRST_PAUSE: Micros = 50 * MILLISECOND;
 /// For how long a size that the broker or the line would not take is not tried again, and a refused topic is remembered.
 const SIZE_MEMORY: Micros = HOUR;
 const TOPIC_MEMORY: Micros = 10 * MINUTE;
+/// The status does not wait longer for an alert that is on trial.
+const JAM_STATUS_INTERVAL: Micros = 15 * SECOND;
 const MAX_REFUSED_TOPICS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,8 +87,10 @@ pub struct Delivery {
     /// The topics of alerts that were refused in the present flight. Later ones on them must be sent again.
     overtaken: Vec<String>,
     suspect: Option<(Item, Trial)>,
-    /// The notice that serves as a witness, and when it was made.
-    witness: Option<(Rc<OutboxEntry>, Micros)>,
+    witness: Witness,
+    status_tried_at: Micros,
+    /// How often in a row the broker has taken the status, and nothing else.
+    only_status: u32,
     has_succeeded: bool,
     /// With how many alerts were set aside, and when the last was.
     refused_topics: VecDeque<(String, u32, Micros)>,
@@ -113,7 +119,9 @@ impl Delivery {
             settled: BTreeSet::new(),
             overtaken: Vec::new(),
             suspect: None,
-            witness: None,
+            witness: Witness::default(),
+            status_tried_at: 0,
+            only_status: 0,
             has_succeeded: false,
             refused_topics: VecDeque::new(),
             proven_bytes: 0,
@@ -168,13 +176,14 @@ impl Delivery {
             return None;
         }
         let is_trying = self.suspect.is_some();
+        let is_long_jammed = self.fault.is_some() && durable.now() - self.status_tried_at >= JAM_STATUS_INTERVAL;
         let status = self.status.pending.as_ref().map(|_| (Item::Status, self.status.not_before.max(self.not_before)));
         let (item, due) = match status {
             _ if self.suspect.as_ref().is_some_and(|(_, trial)| trial.needs_witness()) => {
                 (Item::Witness, self.not_before)
             }
             _ if self.queue.has_urgent(durable) => (Item::Urgent, self.not_before),
-            Some(status) if !is_trying && self.status.not_before <= durable.now() => status,
+            Some(status) if (!is_trying || is_long_jammed) && self.status.not_before <= durable.now() => status,
             _ if self.next.max(waiting.start) < waiting.end => (Item::Alert(self.next), self.not_before),
             _ => status?,
         };
@@ -226,20 +235,24 @@ impl Delivery {
     /// Returns nothing if the choice must be made again.
     fn fetch(&mut self, durable: &mut DurablePipeline, item: Item) -> Option<(Item, Rc<OutboxEntry>)> {
         let entry = match item {
-            Item::Status => self.status.pending.clone(),
-            Item::Urgent => self.queue.urgent(durable),
-            Item::Witness => {
-                let now = durable.now();
-                self.witness.take_if(|(_, made)| now - *made >= TOPIC_MEMORY);
-                Some(self.witness.get_or_insert_with(|| (self.queue.witness(durable), now)).0.clone())
+            Item::Status => {
+                self.status_tried_at = durable.now();
+                self.status.pending.clone()
             }
+            Item::Urgent => self.queue.urgent(durable),
+            Item::Witness => Some(self.witness.get(self.queue, durable, self.queue.waiting(durable).start)),
             Item::Alert(from) => {
                 let entry = self.queue.entry_from(durable, from);
                 self.next = entry.as_ref().map_or(self.queue.waiting(durable).end, |entry| entry.number);
                 let item = Item::Alert(self.next);
                 self.suspect.take_if(|(suspect, _)| *suspect != item);
                 if entry.is_some() && !self.settled.contains(&self.next) {
-                    return entry.map(|entry| (item, entry));
+                    // Its topic may have been the trouble, and been put right since.
+                    let readdressed = entry
+                        .as_ref()
+                        .filter(|_| self.suspect.is_some())
+                        .and_then(|entry| self.queue.readdressed(durable, entry));
+                    return readdressed.or(entry).map(|entry| (item, entry));
                 }
                 self.next += u64::from(entry.is_some());
                 self.release(durable);
@@ -319,12 +332,16 @@ impl Delivery {
         let now = durable.now();
         self.proven_bytes = self.proven_bytes.max(sent.bytes);
         if sent.item == Item::Status {
+            self.only_status += u32::from(self.fault.is_some());
             return self.status.accepted(now, &sent.entry);
         }
-        (self.has_succeeded, self.fault) = (true, None);
+        (self.has_succeeded, self.fault, self.only_status) = (true, None, 0);
         self.refused_topics.retain(|(topic, ..)| *topic != sent.entry.topic);
         match (sent.item, &mut self.suspect) {
-            (Item::Witness, Some((_, trial))) => self.not_before = self.not_before.max(now + trial.witness_passed(now)),
+            (Item::Witness, Some((_, trial))) => {
+                self.witness.passed(now);
+                self.not_before = self.not_before.max(now + trial.witness_passed(now));
+            }
             (Item::Witness, None) => {}
             (item, suspect) => {
                 if let Some((_, trial)) = suspect.take_if(|(suspect, _)| *suspect == item)
@@ -334,6 +351,7 @@ impl Delivery {
                 }
                 if !self.overtaken.contains(&sent.entry.topic) {
                     self.delivered += 1;
+                    self.witness.forget_search();
                     self.settle(durable, sent);
                 }
                 (self.window, self.pause) = ((self.window + 1).min(MAX_IN_FLIGHT), FIRST_PAUSE);
@@ -368,6 +386,7 @@ impl Delivery {
             }
             Item::Status if objection == Objection::Temporary => self.back_off(now),
             Item::Status => {
+                self.only_status = 0;
                 let is_denied = matches!(objection, Objection::Denied | Objection::TooLarge);
                 if is_denied {
                     self.status.settled(&sent.entry);
@@ -383,8 +402,10 @@ impl Delivery {
             Item::Witness => {
                 if let Some((_, trial)) = &mut self.suspect {
                     trial.witness_failed();
-                    if trial.needs_witness() {
-                        return;
+                    let (first, is_choosy) =
+                        (self.queue.waiting(durable).start, objection == Objection::Denied || self.only_status > 1);
+                    if trial.needs_witness() || self.witness.replace(self.queue, durable, first, is_choosy) {
+                        return trial.await_witness();
                     }
                 }
                 self.status.excuse();

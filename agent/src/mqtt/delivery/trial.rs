@@ -1,6 +1,6 @@
 //! Decides whether an alert that keeps failing is at fault, or the broker.
 //!
-//! Between its tries a witness is sent: a notice, since a later alert must not overtake. Only failures with
+//! Between its tries a witness is sent. Only failures with
 //! an accepted message between each two count against the alert. It then waits for longer than passed
 //! between the last two of those, so that it cannot go on losing a throttle's one place to the witness.
 
@@ -15,6 +15,8 @@ const LEAST_WAIT: Micros = SECOND / 4;
 /// So many failures count where the broker says that it will not have the alert, and where it only hangs up.
 const STRIKES_IF_DENIED: u32 = 2;
 const STRIKES: u32 = 4;
+/// Some brokers refuse an alert, and then hang up on whatever follows.
+const WITNESS_TRIES: u32 = 2;
 /// No line is too slow for this.
 const SMALL_BYTES: usize = 1024;
 
@@ -44,7 +46,6 @@ pub struct Trial {
     /// Grows when a witness fails after one that passed, as they do behind a throttle.
     least_wait: Micros,
     is_denied: bool,
-    /// A witness has two tries, since some brokers refuse an alert and then hang up on whatever follows.
     witness_tries: u32,
     /// What the alert is to be cut to.
     pub most_bytes: usize,
@@ -83,7 +84,8 @@ impl Trial {
             _ if self.is_denied && failure.precedents > 0 => return true,
             _ => {
                 self.strikes += u32::from(failure.is_vouched_for);
-                self.witness_tries = 2 * u32::from(self.is_denied || self.failures > 1 || failure.precedents > 1);
+                self.witness_tries =
+                    WITNESS_TRIES * u32::from(self.is_denied || self.failures > 1 || failure.precedents > 1);
                 let enough = if self.is_denied { STRIKES_IF_DENIED } else { STRIKES };
                 if self.strikes < if failure.precedents > 1 { 1 } else { enough } {
                     return false;
@@ -99,6 +101,13 @@ impl Trial {
 
     pub fn needs_witness(&self) -> bool {
         self.witness_tries > 0
+    }
+
+    /// There is another witness to try.
+    pub fn await_witness(&mut self) {
+        if self.witness_tries == 0 {
+            self.witness_tries = WITNESS_TRIES;
+        }
     }
 
     pub fn witness_failed(&mut self) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use edgecep_core::program::{Extent, Function, Origin, Program, RuleKind, StageId, Tracker};
+use edgecep_core::program::{Extent, Filter, Function, Origin, StageId, Tracker};
 use edgecep_core::{Micros, Review};
 use foldhash::HashMap;
 
@@ -68,13 +68,12 @@ fn pair_inputs(books: [&Rulebook; 2]) -> Vec<Vec<usize>> {
     pairs.into_iter().map(|pair| pair.map_or_else(|| unpaired.clone(), |new| vec![new])).collect()
 }
 
-/// By name and kind. An alarm rule that is gone is also paired with a new one of the same meaning: it was renamed.
+/// By name and kind. A rule that is gone is also paired with a new one of the same meaning: it was renamed.
 fn pair_rules(books: [&Rulebook; 2]) -> Vec<Option<usize>> {
     pair_up(books.map(|book| book.config.rules.len()), 2, |test, side, index| {
         let (book, kind) = (books[side], books[side].program().rules[index].kind);
-        match (test, kind) {
-            (0, _) => Some((std::mem::discriminant(&kind), Some(book.config.rules[index].name.as_str()), 0)),
-            (_, RuleKind::Pattern(_)) => None,
+        match test {
+            0 => Some((std::mem::discriminant(&kind), Some(book.config.rules[index].name.as_str()), 0)),
             _ => Some((std::mem::discriminant(&kind), None, book.compiled.rule_infos[index].meaning)),
         }
     })
@@ -87,6 +86,11 @@ fn scaling(input: &Input, field: &str) -> (f64, f64) {
 
 fn field_name(book: &Rulebook, column: usize) -> &str {
     &book.compiled.field_infos[usize::from(book.program().columns[column].field)].name
+}
+
+pub fn glob_of(book: &Rulebook, column: usize) -> Option<&str> {
+    let program = book.program();
+    if let Filter::Like(pattern) = program.columns[column].filter { Some(program.str(pattern)) } else { None }
 }
 
 fn is_read(origin: Origin) -> bool {
@@ -110,7 +114,11 @@ impl<'a> Edit<'a> {
             of_field.entry(field_name(old, index)).or_default().push(index);
         }
         let columns = programs[1].columns.iter().enumerate().map(|(index, column)| {
-            of_field.get(field_name(new, index)).filter(|_| is_read(column.origin)).cloned().unwrap_or_default()
+            let alike = of_field.get(field_name(new, index)).filter(|_| is_read(column.origin)).into_iter().flatten();
+            alike
+                .copied()
+                .filter(|&before| glob_of(old, before).is_none_or(|glob| Some(glob) == glob_of(new, index)))
+                .collect()
         });
         let rules = pair_rules(books).into_iter().enumerate();
         let mut edit = Edit {
@@ -185,7 +193,7 @@ impl<'a> Edit<'a> {
         let fresh = |rule| Review { is_changed: true, has_new_fields: has_new_fields(rule), ..Review::default() };
         let mut reviews: Vec<_> = program.rules.iter().map(fresh).collect();
         let (before, after) = (&self.old.config.sensors, &self.new.config.sensors);
-        let has_new_aliases = after.aliases().any(|(alias, key)| before.key_of(alias) != key);
+        let has_new_aliases = after.aliases != before.aliases;
         let edited_settings: BTreeSet<&str> = after
             .names
             .iter()
@@ -233,12 +241,17 @@ impl Successor {
         let rules = [0, 1].map(|side| &programs[side].rules[indexes[side]]);
         let fields = pair_up(rules.map(|rule| rule.fields.len as usize), 1, |_, side, place| {
             let field = rules[side].fields.start as usize + place;
-            let origin = programs[side].columns[programs[side].rule_fields[field].column as usize].origin;
-            Some((&books[side].compiled.field_labels[field], std::mem::discriminant(&origin)))
+            let column = programs[side].rule_fields[field].column as usize;
+            let origin = std::mem::discriminant(&programs[side].columns[column].origin);
+            Some((&books[side].compiled.field_labels[field], origin, glob_of(books[side], column)))
         });
         let trackers = [0, 1].map(|side| rules[side].trackers.of(programs[side].trackers));
         let pairs = pair_up(trackers.map(<[_]>::len), 2, |test, side, index| {
-            Some(signature(books[side], &programs[side], trackers[side], index, test == 0))
+            Some(signature(
+                &books[side].compiled.rule_infos[indexes[side]].trackers[index].spelling,
+                trackers[side][index].function,
+                test == 0,
+            ))
         });
         let has_same_length = |old: usize, new: usize| trackers[0][old].function == trackers[1][new].function;
         Successor {
@@ -266,12 +279,7 @@ impl Successor {
 }
 
 /// What a tracker follows, and how. Unless `with_length`, windows that differ only in theirs are alike.
-fn signature(book: &Rulebook, program: &Program<'_>, trackers: &[Tracker], index: usize, with_length: bool) -> String {
-    let Tracker { field, through, function } = trackers[index];
-    let subject = match through {
-        Some(source) => signature(book, program, trackers, source.into(), true),
-        None => field_name(book, program.rule_fields[field as usize].column as usize).into(),
-    };
+fn signature(subject: &str, function: Function, with_length: bool) -> String {
     match function {
         Function::Window(statistic, extent) if !with_length => {
             format!("{statistic:?} {:?} of {subject}", std::mem::discriminant(&extent))

@@ -57,9 +57,11 @@ impl Pipeline {
         self.flush_notices(self.now(), output);
 
         let mut rule_counts = vec![RuleCounts::default(); book.config.rules.len()];
-        for (successor, counts) in edit.rules.iter().zip(self.rule_counts()) {
+        let old_counts: Vec<_> = self.rule_counts().into_iter().collect();
+        for ((successor, counts), old) in edit.rules.iter().zip(old_counts).zip(&old_book.config.rules) {
             if let Some(successor) = successor {
                 rule_counts[successor.rule] = counts;
+                self.state.memory.shelves.rename(&old.name, &book.config.rules[successor.rule].name);
             }
         }
         in_pieces(|write| transfer.write(self.engine(), write), |piece| spool.push(piece));
@@ -84,14 +86,19 @@ impl Pipeline {
         } else {
             String::new()
         };
-        let message =
-            format!("`{}` is now known as `{}`, with its state and alarms{more}", excerpt(aliases[0]), excerpt(sensor));
-        let names =
-            transfer.merged.iter().flat_map(|(&sensor, aliases)| aliases.iter().map(move |&alias| (alias, sensor)));
+        let message = format!(
+            "`{}` is now known as `{}`, with its state and alarms{more}",
+            excerpt(&aliases[0]),
+            excerpt(sensor)
+        );
+        let names = transfer
+            .merged
+            .iter()
+            .flat_map(|(sensor, aliases)| aliases.iter().map(move |alias| (alias.as_str(), sensor.as_str())));
         let alarms = self
             .alarms()
             .map(|(rule, key)| (rule.name.as_str(), key))
-            .filter(|(_, key)| transfer.merged.contains_key(key));
+            .filter(|(_, key)| transfer.merged.contains_key(*key));
         let notice = Notice::new("key-renamed", message)
             .severity("info")
             .with("keys", serde_json::Value::from_iter(names))

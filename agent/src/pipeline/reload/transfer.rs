@@ -1,12 +1,13 @@
 //! An engine's state, as the records that an engine for the edited rules is to take up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use edgecep_core::program::{Function, Origin, Program, RuleKind, Span, StageId, Tracker};
 use edgecep_core::snapshot::{Bounded, KeyState, Latest, Record, Slot};
 use edgecep_core::{Engine, Micros, SECOND};
+use foldhash::HashMap;
 
-use super::edit::{Edit, Successor};
+use super::edit::{Edit, Successor, glob_of};
 
 /// Two keys' timelines that are further apart than this cannot share windows and runs.
 const SAME_TIMELINE: Micros = 5 * SECOND;
@@ -16,8 +17,26 @@ type Write<'a> = &'a mut dyn FnMut(Record<'_>);
 pub struct Transfer<'a> {
     edit: &'a Edit<'a>,
     stage_origins: Vec<StageId>,
-    /// For each sensor, the known keys that have become its aliases.
-    pub merged: BTreeMap<&'a str, Vec<&'a str>>,
+    /// For each sensor, the other known keys that it goes on from. And the reverse.
+    pub merged: BTreeMap<String, Vec<String>>,
+    sensors: HashMap<String, String>,
+}
+
+/// The name that a key's readings came under, through one of the core's old inputs.
+fn name_through(edit: &Edit<'_>, key: KeyState<'_>, source: usize) -> String {
+    let device = source / edit.old.config.inputs.len();
+    edit.old.config.sensors.aliases.name_of(key.name(), device).unwrap_or_else(|| key.name().into())
+}
+
+/// A sensor follows its devices, if they all go one way.
+fn new_key(edit: &Edit<'_>, key: KeyState<'_>) -> String {
+    let sensors = &edit.new.config.sensors;
+    let sources = (0..u64::BITS as usize).filter(|source| key.inputs() >> source & 1 == 1);
+    let ways = BTreeSet::from_iter(sources.map(|source| sensors.key_of(&name_through(edit, key, source)).into_owned()));
+    match ways.first() {
+        Some(way) if ways.len() == 1 && !sensors.describes(key.name()) => way.clone(),
+        _ => sensors.key_of(key.name()).into_owned(),
+    }
 }
 
 fn lists(program: &Program<'_>, names: Span, key: &str) -> bool {
@@ -34,17 +53,34 @@ fn median_starts(trackers: &[Tracker]) -> impl Iterator<Item = u16> {
 
 impl<'a> Transfer<'a> {
     pub fn new(edit: &'a Edit<'a>, engine: &Engine<'_>) -> Transfer<'a> {
-        let mut merged = BTreeMap::<_, Vec<_>>::new();
-        for (alias, key) in edit.new.config.sensors.aliases().filter(|(alias, _)| engine.key_state(alias).is_some()) {
-            merged.entry(key).or_default().push(alias);
+        let (mut merged, mut sensors) = (BTreeMap::<_, Vec<_>>::new(), HashMap::default());
+        for key in engine
+            .key_states()
+            .filter(|key| !key.is_vacant() && edit.old.config.sensors.aliases != edit.new.config.sensors.aliases)
+        {
+            let sensor = new_key(edit, key);
+            if sensor != key.name() {
+                merged.entry(sensor.clone()).or_default().push(key.name().to_owned());
+                sensors.insert(key.name().to_owned(), sensor);
+            }
         }
-        merged.values_mut().for_each(|aliases| aliases.sort());
-        Transfer { edit, stage_origins: edit.stage_origins(), merged }
+        merged.values_mut().for_each(|names| names.sort());
+        Transfer { edit, stage_origins: edit.stage_origins(), merged, sensors }
+    }
+
+    fn sensor_of<'k>(&'k self, name: &'k str) -> &'k str {
+        self.sensors.get(name).map_or(name, String::as_str)
     }
 
     /// The known keys that make up a sensor, the last to be heard first.
     fn members<'e>(&self, engine: &'e Engine<'_>, sensor: &str) -> Vec<KeyState<'e>> {
-        let names = self.merged.get(sensor).into_iter().flatten().copied().chain([sensor]);
+        let names = self
+            .merged
+            .get(sensor)
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
+            .chain((!self.sensors.contains_key(sensor)).then_some(sensor));
         let mut members: Vec<_> = names.filter_map(|name| engine.key_state(name)).collect();
         members.sort_by_key(|member| std::cmp::Reverse((member.inputs() != 0, member.record().last_heard.0)));
         members
@@ -55,7 +91,7 @@ impl<'a> Transfer<'a> {
         let (edit, successor) = (self.edit, self.edit.rules[rule].as_ref()?);
         let (old, new) = (edit.old.program(), edit.new.program());
         let (was, is) = (&old.rules[rule], &new.rules[successor.rule]);
-        let (sensor, heard_through) = (edit.new.config.sensors.key_of(key.name()), key.inputs() & was.inputs);
+        let (sensor, heard_through) = (self.sensor_of(key.name()), key.inputs() & was.inputs);
         let can_come = match heard_through {
             0 => !lists(&old, was.expects, key.name()),
             _ => edit.reach(key.inputs()) & is.inputs != 0,
@@ -72,7 +108,7 @@ impl<'a> Transfer<'a> {
 
     /// Whether a raised alarm ends here, under this rule and key.
     pub fn ends(&self, engine: &Engine<'_>, rule: usize, key: KeyState<'_>) -> bool {
-        let members = self.members(engine, self.edit.new.config.sensors.key_of(key.name()));
+        let members = self.members(engine, self.sensor_of(key.name()));
         self.successor(rule, key).is_none_or(|successor| self.edit.reviews[successor.rule].is_reissued)
             || self.heir(rule, &members).is_none_or(|(_, slot, _)| !slot.is_announced)
     }
@@ -96,7 +132,7 @@ impl<'a> Transfer<'a> {
             }
         }
         for key in engine.key_states() {
-            let sensor = edit.new.config.sensors.key_of(key.name());
+            let sensor = self.sensor_of(key.name());
             if key.is_vacant() {
                 write(Record::Key(key.record()));
             } else if let members @ [first, ..] = &self.members(engine, sensor)[..]
@@ -116,10 +152,18 @@ impl<'a> Transfer<'a> {
             let through = key.inputs() & if let Origin::Readings(inputs) = before.origin { inputs } else { u64::MAX };
             let is_seen =
                 through == 0 || !matches!(column.origin, Origin::Readings(inputs) if inputs & edit.reach(through) == 0);
-            let fits = column.holds_text || latest.value.number().is_some();
+            let filter = |value| {
+                if glob_of(edit.old, old).is_some() { value } else { column.filter.apply(&edit.new.program(), value) }
+            };
+            let (value, previous) = (filter(latest.value), latest.previous.map(|(wall, value)| (wall, filter(value))));
+            let fits = value.number().is_some() || (column.holds_text && value.text().is_some());
             let time = Bounded(latest.time.0 + shift(*key, members[0]));
-            (is_seen && fits && edit.rescaled[usize::from(before.field)] & through == 0)
-                .then_some(Latest { time, ..latest })
+            (is_seen && fits && edit.rescaled[usize::from(before.field)] & through == 0).then_some(Latest {
+                time,
+                value,
+                previous,
+                ..latest
+            })
         });
         let best = usable.max_by_key(|latest| {
             let is_own = (latest.fingerprint, latest.stage, latest.holds_text)
@@ -168,8 +212,11 @@ impl<'a> Transfer<'a> {
     /// The name of the core's input that a key now comes through, in place of an old one.
     fn input(&self, key: KeyState<'_>, old: usize) -> Option<&'a str> {
         let (edit, program) = (self.edit, self.edit.new.program());
-        let alias = edit.new.config.sensors.known_as(key.name());
-        let device = alias.map_or(old / edit.old.config.inputs.len(), |(_, device)| device);
+        let aliases = &edit.new.config.sensors.aliases;
+        let device = match *aliases == edit.old.config.sensors.aliases {
+            true => old / edit.old.config.inputs.len(),
+            false => aliases.rename(&name_through(edit, key, old)).map_or(0, |sensor| sensor.device),
+        };
         let source = edit.new.source(*edit.inputs_after(old).first()?, device);
         Some(program.str(program.inputs[usize::from(source)].name))
     }
@@ -189,6 +236,7 @@ impl<'a> Transfer<'a> {
             times
                 .chain(slot.since.as_mut().map(|since| &mut since.0))
                 .chain(&mut slot.windows_full_at)
+                .chain(&mut slot.turn)
                 .for_each(|time| time.0 += shift);
         }
         write(Record::Slot(slot));
@@ -197,11 +245,18 @@ impl<'a> Transfer<'a> {
             let column = &old.columns[old.rule_fields[field].column as usize];
             edit.rescaled[usize::from(column.field)] & key.inputs() & was.inputs != 0
         };
+        let follows_rescaled = |subject| {
+            edit.old
+                .compiled
+                .fields_in(was.trackers.start as usize, subject)
+                .into_iter()
+                .any(|field| is_rescaled(field as usize))
+        };
         let is_aligned = shift.abs() <= SAME_TIMELINE;
         let keeps_runs = is_aligned && successor.has_same_meaning && !was.fields.range().any(is_rescaled);
         let (trackers, new_trackers) = (was.trackers.of(old.trackers), is.trackers.of(new.trackers));
         let tracker = |index: usize| {
-            successor.trackers[index].filter(|_| is_aligned && !is_rescaled(trackers[index].field as usize))
+            successor.trackers[index].filter(|_| is_aligned && !follows_rescaled(trackers[index].subject))
         };
         // Values and points go with the record before them.
         let mut is_kept = true;

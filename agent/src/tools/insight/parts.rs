@@ -1,10 +1,10 @@
 //! A condition, taken apart into the tests that `and`, `or` and `not` join.
 
-use edgecep_core::program::{Comparison, Expr, ExprId};
+use edgecep_core::program::{Comparison, Expr, ExprId, Filter, RuleId, Source};
 use edgecep_core::{Trace, Value};
 
 use crate::compile::Rulebook;
-use crate::units::{Plain, Printable, Rounded};
+use crate::units::{Amount, Plain, Printable};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
@@ -18,14 +18,15 @@ pub struct Part {
 #[derive(Clone, Copy, Debug)]
 pub enum Limit {
     Constant(f64),
-    Computed(ExprId),
+    /// With whether it rests on earlier readings.
+    Computed(ExprId, bool),
 }
 
 impl Limit {
     pub fn value(self, trace: &Trace<'_>) -> Option<f64> {
         match self {
             Limit::Constant(limit) => Some(limit),
-            Limit::Computed(id) => trace.value(id)?.number(),
+            Limit::Computed(id, _) => trace.value(id)?.number(),
         }
     }
 }
@@ -36,6 +37,23 @@ pub fn expr(book: &Rulebook, id: ExprId) -> Expr {
 
 pub fn text(book: &Rulebook, id: ExprId) -> String {
     book.compiled.expr_texts[usize::from(id)].split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// A value of a node, in its unit.
+pub fn amount(book: &Rulebook, rule: RuleId, id: ExprId, value: f64) -> Amount {
+    let program = book.program();
+    let trackers = program.rules[usize::from(rule)].trackers.of(program.trackers);
+    Amount {
+        value,
+        is_time: matches!(expr(book, id), Expr::Tracker(index) if trackers[usize::from(index)].function.gives_seconds()),
+    }
+}
+
+/// Whether a node's value rests on earlier readings.
+pub fn has_history(book: &Rulebook, id: ExprId) -> bool {
+    let node = expr(book, id);
+    matches!(node, Expr::Tracker(_) | Expr::Field(Source::Previous, _))
+        || node.operands().any(|operand| has_history(book, operand))
 }
 
 /// The same relation as seen from its other side, and its opposite.
@@ -70,7 +88,7 @@ pub fn of(book: &Rulebook, root: ExprId) -> Vec<Part> {
                 (Expr::Number(limit), _) => {
                     turned(comparison).map(|(mirrored, _)| (mirrored, b, Limit::Constant(limit)))
                 }
-                _ => Some((comparison, a, Limit::Computed(b))),
+                _ => Some((comparison, a, Limit::Computed(b, has_history(book, b)))),
             },
             _ => None,
         };
@@ -106,7 +124,7 @@ impl Part {
                     continue;
                 }
                 Some(Value::Number(number)) if !matches!(expr(book, id), Expr::Field(..) | Expr::Over(..)) => {
-                    format!("{} is {}", text(book, id), Rounded(number))
+                    format!("{} is {}", text(book, id), amount(book, trace.rule, id, number))
                 }
                 Some(value) => format!("{} is {}", text(book, id), Printable(&Plain(value).to_string())),
                 None => format!("{} has no value", text(book, id)),
@@ -124,6 +142,15 @@ impl Part {
 fn operands(book: &Rulebook, id: ExprId) -> Vec<ExprId> {
     match expr(book, id) {
         Expr::Threshold(..) => vec![id - 1],
+        // The text that a glob has seen comes just before its verdict.
+        Expr::Field(_, field) | Expr::Over(_, _, field)
+            if matches!(
+                book.program().columns[book.program().rule_fields[field as usize].column as usize].filter,
+                Filter::Like(_)
+            ) =>
+        {
+            vec![id - 1]
+        }
         other => other.operands().rev().collect(),
     }
 }

@@ -1,17 +1,21 @@
-//! Functions of a field's history: windows, medians and baselines.
+//! Functions of a value's history: windows, medians and baselines.
 
+mod course;
+mod lasting;
 mod moments;
 mod queue;
 
 use bytemuck::{Pod, Zeroable};
 
+pub(crate) use self::course::{Bounds, Course, hull};
 pub(crate) use self::moments::Moments;
+use self::queue::View;
 pub(crate) use self::queue::{Point, Queue};
 use super::Context;
 use super::number::{Number, ROUNDING};
-use crate::program::{Arithmetic, Extent, Function, MAX_MEDIAN, Statistic, Tracker};
-use crate::state::{Flag, ItemId, List, RuleStore, tournament};
-use crate::time::LONG_AGO;
+use crate::program::{Arithmetic, Expr, Extent, Function, Input, MAX_MEDIAN, Source, Statistic, Tracker};
+use crate::state::{Flag, ItemId, List, NONE, RuleStore, tournament};
+use crate::time::{self, LONG_AGO, TOLERANCE};
 use crate::{LossKind, Micros, Timestamp};
 
 /// The points that every window may keep, however full its rule is: its newest, and two for the rest, so that
@@ -51,11 +55,17 @@ pub(crate) struct TrackState {
     pub witness_wall: Micros,
     /// Points up to here may stand for samples that have left the window.
     pub thinned_until: i64,
+    /// The time that the output is for, without the stretch.
+    pub present: Micros,
     pub has_witness: Flag,
     pub blurred: Flag,
     /// The latest value lasts until the next.
     pub hold: Flag,
-    _padding: [u8; 5],
+    /// Its points are stretches of time.
+    pub is_lasting: Flag,
+    /// The reading being matched has given it a sample.
+    pub is_fresh: Flag,
+    _padding: [u8; 3],
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -72,7 +82,7 @@ impl TrackState {
         self.has_witness.is_on().then_some((Timestamp(self.witness_wall), self.witness_value))
     }
 
-    fn accept(&mut self, sample: Sample, time: Micros, hold: bool) {
+    fn accept(&mut self, sample: Sample, time: Micros) {
         if self.count == 0 {
             (self.latest_time, self.latest.earliest, self.thinned_until) = (LONG_AGO, LONG_AGO, LONG_AGO);
         }
@@ -80,46 +90,131 @@ impl TrackState {
         self.previous = self.latest;
         self.latest = Sample { earliest: sample.earliest.max(self.previous.earliest), ..sample };
         self.latest_time = self.latest_time.max(time);
-        self.hold = hold.into();
     }
 }
 
-/// Gives the current reading to each of the rule's trackers. With `hold`, its values last until the next.
-pub(crate) fn update(cx: &mut Context<'_, '_>, hold: bool) {
-    let first = cx.layout().tracks(cx.rule, cx.key).start;
-    let mut median_values = cx.layout().medians(cx.key).start;
-    for (index, tracker) in cx.rule.trackers.of(cx.rules.program.trackers).iter().enumerate() {
-        let own = Number::read(cx.rules.values.current_number(&cx.rules.values.bindings[tracker.field as usize])).get();
-        let through = |source: u16| cx.rules.store.tracks[first + usize::from(source)].output().get();
-        // A slope needs true times, which a retained or queued reading lacks.
-        let usable = !(cx.moment.uncertainty > 0 && matches!(tracker.function, Function::Window(Statistic::Slope, _)));
-        let fresh = own.and_then(|own| tracker.through.map_or(Some(own), through)).filter(|_| usable);
-        let time = match tracker.function {
-            Function::Window(statistic, _) if statistic.needs_short_time() => cx.moment.latest(),
-            _ => cx.moment.time.sensor,
-        };
-        let track = &mut cx.rules.store.tracks[first + index];
-        if let Some(value) = fresh {
-            track.state.accept(
-                Sample { value, wall: cx.moment.wall, earliest: time - cx.moment.uncertainty },
-                time,
-                hold,
-            );
+/// Whether a track's output changes with the clock alone.
+#[inline]
+pub(crate) fn moves(function: Function, track: &Track) -> bool {
+    let is_timed = matches!(function, Function::Window(_, Extent::Time(_)) | Function::KnownFor);
+    is_timed && track.state.count > 0 && (track.state.hold.is_on() || function.takes_truth())
+}
+
+/// Whether a tracker takes a sample whenever its subject changes, with a reading or without.
+pub(crate) fn follows(tracker: &Tracker, hold: bool) -> bool {
+    use Statistic::{Count, Slope, Sum, TimeTrue};
+    match tracker.function {
+        _ if tracker.is_of_site => true,
+        Function::Window(TimeTrue, _) => true,
+        Function::Window(Sum | Count | Slope, _) => false,
+        Function::Window(_, Extent::Time(_)) | Function::KnownFor => hold,
+        _ => false,
+    }
+}
+
+/// How far a tracker's times are ahead of the sensor's timeline.
+#[inline]
+fn shift(function: Function, stretch: Micros) -> Micros {
+    if matches!(function, Function::Window(statistic, _) if statistic.needs_short_time()) { stretch } else { 0 }
+}
+
+/// Why trackers are brought up to date.
+#[derive(Clone, Copy)]
+pub(crate) enum Occasion<'a> {
+    Reading(&'a Input),
+    /// A deadline, or a change elsewhere.
+    Time,
+    /// After an edit, new trackers begin with the latest values.
+    Edit,
+}
+
+impl<'a> Occasion<'a> {
+    #[inline]
+    fn input(self) -> Option<&'a Input> {
+        if let Occasion::Reading(input) = self { Some(input) } else { None }
+    }
+}
+
+/// A tracker's next sample, if there is one, and whether that lasts until the one after.
+#[inline]
+fn next_sample(
+    cx: &Context<'_, '_>,
+    tracker: &Tracker,
+    state: &TrackState,
+    occasion: Occasion<'_>,
+) -> Option<(f64, bool)> {
+    let (values, function, input) = (&cx.rules.values, tracker.function, occasion.input());
+    if let (Some(input), Expr::Field(Source::Latest, field), false) = (
+        input,
+        cx.rules.program.exprs[usize::from(tracker.subject)],
+        tracker.is_of_site || function.takes_truth() || function == Function::KnownFor,
+    ) {
+        // That of another input may be newer, and so the latest.
+        return Some((Number::read(values.current_number(&values.bindings[field as usize])).get()?, input.hold));
+    }
+    let scope = cx.scope(NONE);
+    let input = input.filter(|_| scope.is_touched(tracker.subject));
+    let hold = match input {
+        Some(input) => input.hold,
+        None if state.count > 0 => state.hold.is_on(),
+        None => tracker.is_of_site || cx.rules.holds_values(cx.rule_index, cx.key),
+    };
+    let is_tally = matches!(function, Function::Window(Statistic::Sum | Statistic::Count, _));
+    let value = match function {
+        _ if matches!(occasion, Occasion::Edit) && (state.count > 0 || tracker.is_of_site || is_tally) => None,
+        _ if input.is_none() && !follows(tracker, hold) && !matches!(occasion, Occasion::Edit) => {
+            (function.takes_truth() && state.count == 0).then_some(0.0)
         }
-        match (tracker.function, fresh) {
-            (Function::Window(statistic, extent), _) if track.state.count > 0 => {
-                let before = extra_points(track);
-                let queue = queue(&mut cx.rules.store, cx.rule_index, first + index, tracker);
-                slide(queue, statistic, extent, time, fresh.is_some());
-                settle(cx, first + index, before);
+        _ if function.takes_truth() => Some(f64::from(u8::from(scope.holds(tracker.subject)))),
+        Function::KnownFor => scope.value(tracker.subject).map(|_| 0.0),
+        _ => scope.number(tracker.subject).get(),
+    };
+    value.filter(|&value| input.is_some() || state.count == 0 || value != state.latest.value).map(|value| (value, hold))
+}
+
+/// Brings the rule's trackers up to the moment.
+pub(crate) fn update(cx: &mut Context<'_, '_>, occasion: Occasion<'_>) {
+    let (first, moment, input) = (cx.layout().tracks(cx.rule, cx.key).start, cx.moment, occasion.input());
+    let mut median_values = cx.layout().medians(cx.key).start;
+    for (index, tracker) in (first..).zip(cx.rule.trackers.of(cx.rules.program.trackers)) {
+        // A slope needs true times, which a retained or queued reading lacks.
+        let usable = !(moment.uncertainty > 0 && matches!(tracker.function, Function::Window(Statistic::Slope, _)));
+        let next = next_sample(cx, tracker, &cx.rules.store.tracks[index].state, occasion).filter(|_| usable);
+        let time = moment.time.sensor + shift(tracker.function, moment.stretch);
+        let sample = next.map(|(value, _)| Sample { value, wall: moment.wall, earliest: time - moment.uncertainty });
+        let track = &mut cx.rules.store.tracks[index];
+        track.state.is_fresh = (input.is_some() && next.is_some()).into();
+        if let Some((_, hold)) = next {
+            track.state.hold = hold.into();
+        }
+        match (tracker.function, sample) {
+            (Function::Window(statistic, extent), _) => {
+                let slides = match occasion {
+                    Occasion::Reading(_) => track.state.count > 0,
+                    Occasion::Time => moves(tracker.function, track),
+                    Occasion::Edit => false,
+                };
+                if sample.is_some() || slides {
+                    update_window(cx, (index, tracker), (statistic, extent), sample);
+                }
             }
-            (Function::Median(length), Some(value)) => {
+            (Function::Median(length), Some(sample)) => {
+                track.state.accept(sample, time);
                 let ring = &mut cx.rules.store.words[median_values..][..usize::from(length)];
-                track.state.output = median(ring, track.state.count, value);
+                track.state.output = median(ring, track.state.count, sample.value);
             }
-            (Function::Baseline, Some(value)) => {
+            (Function::Baseline, Some(sample)) => {
+                track.state.accept(sample, time);
                 track.state.output = track.back.mean();
-                track.back = track.back.then(Moments::of(value, time));
+                track.back = track.back.then(Moments::of(sample.value, time));
+            }
+            (Function::KnownFor, _) => {
+                if let Some(sample) = sample.filter(|_| track.state.count == 0) {
+                    track.state.accept(sample, time);
+                    track.state.present = time;
+                }
+                track.state.present = track.state.present.max(time);
+                track.state.output = Number::read(time::seconds(track.state.present - track.state.latest_time));
             }
             _ => {}
         }
@@ -127,6 +222,64 @@ pub(crate) fn update(cx: &mut Context<'_, '_>, hold: bool) {
             median_values += usize::from(length);
         }
     }
+}
+
+#[inline]
+fn update_window(
+    cx: &mut Context<'_, '_>,
+    (index, tracker): (usize, &Tracker),
+    (statistic, extent): (Statistic, Extent),
+    sample: Option<Sample>,
+) {
+    let (moment, track) = (cx.moment, &cx.rules.store.tracks[index]);
+    let (before, shift) = (extra_points(track), shift(tracker.function, moment.stretch));
+    let is_lasting = match (statistic, extent) {
+        (Statistic::TimeTrue | Statistic::Increase, _) => true,
+        // A sensor that comes through both kinds of input keeps to one kind of window.
+        (Statistic::Avg | Statistic::Stddev, Extent::Time(_)) => {
+            track.state.hold.is_on() || (track.state.is_lasting.is_on() && cx.rules.holds_values(cx.rule_index, cx.key))
+        }
+        _ => false,
+    };
+    // A queued reading says only that its value held when the outage began.
+    let now = moment.time.sensor - if statistic == Statistic::TimeTrue { moment.uncertainty } else { 0 };
+    // One that the network held up must not take the window back across a deadline.
+    let is_held_up = moves(tracker.function, track) && (now..now + TOLERANCE).contains(&track.state.present);
+    let present = if is_held_up { track.state.present } else { now };
+
+    let mut queue = queue(&mut cx.rules.store, cx.rule_index, index, tracker);
+    if queue.track.state.is_lasting.is_on() != is_lasting {
+        lasting::recast(&mut queue, is_lasting);
+    }
+    let (time, is_timed) = (moment.time.sensor + shift, matches!(extent, Extent::Time(_)));
+    let mut is_fresh = false;
+    match sample {
+        Some(sample) if statistic == Statistic::Increase => lasting::take_count(&mut queue, sample, time),
+        Some(sample) if is_lasting => lasting::take(&mut queue, statistic, sample, time),
+        Some(Sample { value: 0.0, .. }) if statistic == Statistic::Count && is_timed && queue.track.state.count > 0 => {
+            queue.track.state.latest.value = 0.0;
+        }
+        Some(sample) => {
+            queue.track.state.accept(sample, time);
+            is_fresh = true;
+        }
+        None => {}
+    }
+    let time = (present + shift).max(queue.track.state.latest_time);
+    queue.track.state.present = time - shift;
+    match extent {
+        Extent::Time(length) if is_lasting => {
+            queue.evict(time - length, 0);
+            queue.ensure_front();
+            let output =
+                lasting::output(queue.view(), statistic, lasting::summary(queue.view(), statistic, length, time));
+            let state = &mut queue.track.state;
+            (state.output, state.has_witness) = (output, Flag::OFF);
+            state.blurred = (time - length <= state.thinned_until).into();
+        }
+        _ => slide(queue, statistic, extent, time, is_fresh),
+    }
+    settle(cx, index, before);
 }
 
 #[inline]
@@ -149,10 +302,7 @@ fn slide(mut queue: Queue<'_, '_>, statistic: Statistic, extent: Extent, time: M
     let state = queue.track.state;
     let latest = state.latest;
     let (edge, until, latest_is_inside) = match extent {
-        Extent::Time(length) => {
-            let edge = time.max(state.latest_time) - length;
-            (edge, latest.earliest, state.latest_time >= edge)
-        }
+        Extent::Time(length) => (time - length, latest.earliest, state.latest_time >= time - length),
         Extent::Count(values) => (state.count + 1 - i64::from(values), state.count, true),
     };
     if fresh {
@@ -170,9 +320,9 @@ fn slide(mut queue: Queue<'_, '_>, statistic: Statistic, extent: Extent, time: M
     // The latest value always stays, so that a probe that falls silent clears no alarm.
     queue.evict(edge, 1);
 
-    let mut witness = queue.head().filter(|_| queue.track.points.len > 1).map(|head| (head.wall, head.value));
+    let mut witness = queue.view().head().filter(|_| queue.track.points.len > 1).map(|head| (head.wall, head.value));
     let pick = if let Statistic::Rise | Statistic::Min = statistic { f64::min } else { f64::max };
-    let extreme = sample(witness.map_or(latest.value, |_| queue.extreme(edge, pick)));
+    let extreme = sample(witness.map_or(latest.value, |_| queue.view().extreme(edge, pick)));
     let output = match statistic {
         Statistic::Min | Statistic::Max => extreme,
         Statistic::Rise | Statistic::Fall => {
@@ -196,16 +346,21 @@ fn slide(mut queue: Queue<'_, '_>, statistic: Statistic, extent: Extent, time: M
                 _ => change_from(extreme),
             }
         }
-        Statistic::Sum if !latest_is_inside => Number::read(0.0),
-        Statistic::Sum => queue.summary(edge).sum(),
-        Statistic::Avg => queue.summary(edge).mean(),
-        Statistic::Stddev => queue.summary(edge).stddev(),
-        Statistic::Slope => queue.summary(edge).slope(),
+        Statistic::Sum | Statistic::Count if !latest_is_inside => Number::read(0.0),
+        Statistic::Count => Number::read(libm::round(queue.view().summary(edge).sum)),
+        Statistic::Avg => queue.view().summary(edge).mean(),
+        Statistic::Stddev => queue.view().summary(edge).stddev(),
+        Statistic::Slope => {
+            let span = queue.view().head().map_or(0, |head| state.latest_time - head.first_until.max(edge));
+            let is_narrow = matches!(extent, Extent::Time(length) if span < length / 4);
+            if is_narrow { Number::NONE } else { queue.view().summary(edge).slope() }
+        }
+        _ => queue.view().summary(edge).sum(),
     };
     let state = &mut queue.track.state;
     state.output = output;
     state.blurred = (edge <= state.thinned_until).into();
-    state.has_witness = witness.is_some().into();
+    state.has_witness = (witness.is_some() && statistic != Statistic::Count).into();
     (state.witness_wall, state.witness_value) = witness.unwrap_or_default();
 }
 
@@ -264,14 +419,23 @@ pub(crate) fn settle(cx: &mut Context<'_, '_>, track: usize, before: u32) {
     layout.peak_extra_points = layout.peak_extra_points.max(layout.extra_points);
 }
 
+#[inline]
+pub(crate) fn view<'a, 'm>(store: &'a RuleStore<'m>, rule: usize, track: &'a Track) -> View<'a, 'm> {
+    View { track, layout: &store.layouts[rule], points: &store.points, moments: store.moments }
+}
+
 /// For how long the key's windows look back, and whether thinning may have changed any of them.
 pub(crate) fn reach(cx: &Context<'_, '_>) -> (Micros, bool) {
     let tracks = &cx.rules.store.tracks[cx.layout().tracks(cx.rule, cx.key)];
-    let lengths = cx.rule.trackers.of(cx.rules.program.trackers).iter().map(|tracker| match tracker.function {
+    (longest(cx.rule.trackers.of(cx.rules.program.trackers)), tracks.iter().any(|track| track.state.blurred.is_on()))
+}
+
+pub(crate) fn longest(trackers: &[Tracker]) -> Micros {
+    let lengths = trackers.iter().map(|tracker| match tracker.function {
         Function::Window(_, Extent::Time(length)) => length,
         _ => 0,
     });
-    (lengths.max().unwrap_or(0), tracks.iter().any(|track| track.state.blurred.is_on()))
+    lengths.max().unwrap_or(0)
 }
 
 pub(crate) fn clear(cx: &mut Context<'_, '_>) {

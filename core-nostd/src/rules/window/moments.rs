@@ -7,6 +7,9 @@ use bytemuck::{Pod, Zeroable};
 use crate::rules::number::{Number, ROUNDING};
 use crate::{Micros, time};
 
+/// A larger value counts as this one, so that squares stay finite.
+const LARGEST: f64 = 1e140;
+
 /// A summary of some consecutive samples. Zeroed, it is that of none.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -25,7 +28,23 @@ pub(crate) struct Moments {
 
 impl Moments {
     pub fn of(value: f64, time: Micros) -> Moments {
-        Moments { count: 1.0, sum: value, origin: time, ..Moments::zeroed() }
+        Moments { count: 1.0, sum: value.clamp(-LARGEST, LARGEST), origin: time, ..Moments::zeroed() }
+    }
+
+    /// Each microsecond of the value counts as a sample. Such a summary has no slope.
+    pub fn lasting(value: f64, length: Micros) -> Moments {
+        Moments { count: length as f64, sum: value.clamp(-LARGEST, LARGEST) * length as f64, ..Moments::zeroed() }
+    }
+
+    /// The last `share` of what has lasted. As in [`Moments::without_first`], the mean follows the `change` from the first
+    /// value to the last, as far as that explains the spread.
+    pub fn part(self, share: f64, change: f64) -> Moments {
+        let ramp_spread = self.count * change * change / 12.0;
+        let explained =
+            if self.spread > 0.0 { (ramp_spread / self.spread).min(self.spread / ramp_spread) } else { 0.0 };
+        let count = self.count * share;
+        let spread = self.spread * share * (explained * share * share + 1.0 - explained);
+        Moments { count, sum: self.sum * share + count * explained * change * (1.0 - share) / 2.0, spread, ..self }
     }
 
     pub fn then(self, later: Moments) -> Moments {
@@ -96,7 +115,7 @@ impl Moments {
         }
     }
 
-    fn deviation(self) -> f64 {
+    pub fn deviation(self) -> f64 {
         libm::sqrt(self.spread / self.count)
     }
 

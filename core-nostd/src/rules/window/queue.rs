@@ -10,7 +10,7 @@ use super::{Moments, Track};
 use crate::Micros;
 use crate::state::{ItemId, NONE, Pool, RuleLayout};
 
-/// A sample, or several that were thinned into one.
+/// A sample or a stretch of time, or several that were thinned into one.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Point {
@@ -58,8 +58,14 @@ pub(crate) struct Queue<'a, 'm> {
 }
 
 impl Queue<'_, '_> {
-    pub fn head(&self) -> Option<Point> {
-        (self.track.points.len > 0).then(|| self.points[self.track.points.head])
+    #[inline]
+    pub fn view(&self) -> View<'_, '_> {
+        View {
+            track: self.track,
+            layout: self.layout,
+            points: self.points,
+            moments: self.moments.as_deref().unwrap_or(&[]),
+        }
     }
 
     pub fn tail(&mut self) -> Option<&mut Point> {
@@ -74,10 +80,23 @@ impl Queue<'_, '_> {
     /// Drops the points that lie before `edge`, but for the newest `keep`.
     pub fn evict(&mut self, edge: i64, keep: u32) {
         while self.track.points.len > keep && self.points[self.track.points.head].until < edge {
-            if self.track.points.head == self.track.first_of_back {
-                self.join_parts();
-            }
-            self.remove(self.track.points.head);
+            self.pop();
+        }
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<Point> {
+        let head = self.view().head()?;
+        self.ensure_front();
+        self.remove(self.track.points.head);
+        Some(head)
+    }
+
+    /// Has the oldest point be in the front.
+    #[inline]
+    pub fn ensure_front(&mut self) {
+        if self.track.points.head == self.track.first_of_back {
+            self.join_parts();
         }
     }
 
@@ -97,41 +116,6 @@ impl Queue<'_, '_> {
             self.track.back = self.track.back.then(moments);
             if self.track.first_of_back == NONE {
                 self.track.first_of_back = id;
-            }
-        }
-    }
-
-    /// The extreme of the samples from `edge` on, in a queue of several points.
-    pub fn extreme(&self, edge: i64, pick: fn(f64, f64) -> f64) -> f64 {
-        let head = &self.points[self.track.points.head];
-        match head.departed(edge) {
-            0 => head.value,
-            departed => {
-                let estimate = head.value + f64::from(head.change) * f64::from(departed) / f64::from(head.samples - 1);
-                pick(estimate, self.points[self.points.next(self.track.points.head)].value)
-            }
-        }
-    }
-
-    /// The summary of a point and all after it, for one that is in the front or begins the back.
-    fn summary_from(&self, id: ItemId) -> Moments {
-        match &self.moments {
-            Some(table) if id != NONE && id != self.track.first_of_back => {
-                table[self.layout.moments(id)].then(self.track.back)
-            }
-            _ => self.track.back,
-        }
-    }
-
-    /// The summary of the samples from `edge` on.
-    pub fn summary(&self, edge: i64) -> Moments {
-        let id = self.track.points.head;
-        let (all, head) = (self.summary_from(id), &self.points[id]);
-        match head.departed(edge) {
-            0 => all,
-            departed => {
-                let rest = self.summary_from(self.points.next(id));
-                all.without_end(rest).without_first(departed, (head.value, head.last())).then(rest)
             }
         }
     }
@@ -187,5 +171,61 @@ impl Queue<'_, '_> {
             self.remove(self.track.points.head);
         }
         *self.track = Track::zeroed();
+    }
+}
+
+/// A queue that is only looked at.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a, 'm> {
+    pub track: &'a Track,
+    pub layout: &'a RuleLayout,
+    pub points: &'a Pool<'m, Point>,
+    pub moments: &'a [Moments],
+}
+
+impl View<'_, '_> {
+    pub fn head(&self) -> Option<Point> {
+        (self.track.points.len > 0).then(|| self.points[self.track.points.head])
+    }
+
+    /// The extreme of the samples from `edge` on, in a queue of several points.
+    pub fn extreme(&self, edge: i64, pick: fn(f64, f64) -> f64) -> f64 {
+        let head = &self.points[self.track.points.head];
+        match head.departed(edge) {
+            0 => head.value,
+            departed => {
+                let estimate = head.value + f64::from(head.change) * f64::from(departed) / f64::from(head.samples - 1);
+                pick(estimate, self.points[self.points.next(self.track.points.head)].value)
+            }
+        }
+    }
+
+    /// The summary of a point and all after it, for one that is in the front or begins the back.
+    fn summary_from(&self, id: ItemId) -> Moments {
+        match id == NONE || id == self.track.first_of_back {
+            true => self.track.back,
+            false => self.moments[self.layout.moments(id)].then(self.track.back),
+        }
+    }
+
+    pub fn all(&self) -> Moments {
+        self.summary_from(self.track.points.head)
+    }
+
+    /// For a queue whose oldest point is in the front.
+    pub fn without_head(&self) -> Moments {
+        self.summary_from(self.points.next(self.track.points.head))
+    }
+
+    /// The summary of the samples from `edge` on.
+    pub fn summary(&self, edge: i64) -> Moments {
+        let head = &self.points[self.track.points.head];
+        match head.departed(edge) {
+            0 => self.all(),
+            departed => {
+                let rest = self.without_head();
+                self.all().without_end(rest).without_first(departed, (head.value, head.last())).then(rest)
+            }
+        }
     }
 }

@@ -250,6 +250,8 @@ impl Migration<'_> {
             is_announced: slot.announced,
             is_stale: false,
             windows_full_at: None,
+            // Held windows now move with the clock, so they are looked at.
+            turn: Some(slot.time),
         }
     }
 
@@ -327,6 +329,8 @@ fn track(old: &v1::Track) -> new::Track {
         is_blurred: old.blurred,
         hold: old.hold,
         back: moments(old.back),
+        present: old.latest_time,
+        is_lasting: false,
     }
 }
 

@@ -8,11 +8,11 @@ use edgecep_core::program::{Comparison, RuleId, RuleKind};
 use edgecep_core::{Micros, Timestamp, Trace, TraceEvent};
 use jiff::tz::TimeZone;
 
-use super::parts::Part;
+use super::parts::{Limit, Part};
 use super::survey::Entries;
 use crate::alert::Published;
 use crate::compile::Rulebook;
-use crate::config::rule::Watch;
+use crate::config::rule::{Wait, Watch};
 use crate::units::Printable;
 
 /// The account shows what led to this many alerts.
@@ -50,6 +50,7 @@ struct Tests {
 
 #[derive(Default)]
 pub struct Findings {
+    key: String,
     entries: Entries,
     readings: u64,
     alerts: u64,
@@ -101,11 +102,15 @@ impl Findings {
 
     pub fn note(&mut self, book: &Rulebook, conditions: &[Vec<Part>], trace: &Trace<'_>) {
         let spot = self.spot(trace.time, Some(trace.event));
+        if self.key.is_empty() {
+            self.key = trace.key.into();
+        }
         let is_when = matches!(book.program().rules[usize::from(trace.rule)].kind, RuleKind::When(_));
         match trace.event {
             TraceEvent::Sees | TraceEvent::Reconsiders => {
                 self.readings += u64::from(trace.event == TraceEvent::Sees);
-                let gap = self.last_seen.replace(trace.time).map(|before| (trace.time.0 - before.0, spot));
+                let before = if trace.event == TraceEvent::Sees { self.last_seen.replace(trace.time) } else { None };
+                let gap = before.map(|before| (trace.time.0 - before.0, spot));
                 self.longest_gap = [gap, self.longest_gap].into_iter().flatten().max_by_key(|gap| gap.0);
                 if is_when {
                     self.tests[0].note(&conditions[0], trace, spot);
@@ -114,7 +119,7 @@ impl Findings {
             TraceEvent::Tests(step) => self.tests[usize::from(step)].note(&conditions[usize::from(step)], trace, spot),
             TraceEvent::Holds(readings) | TraceEvent::Lapses(readings) => {
                 let streak = (trace.time.0 - self.streak_began.get_or_insert(trace.time).0, readings, spot);
-                let by_count = matches!(book.rule(trace.rule).watch, Watch::When { lasting: 0, .. });
+                let by_count = matches!(book.rule(trace.rule).watch, Watch::When { lasting: Wait::Fixed(0), .. });
                 self.longest_streak = [Some(streak), self.longest_streak]
                     .into_iter()
                     .flatten()
@@ -175,14 +180,20 @@ impl Tests {
             let is_met = part.is_met(trace);
             (record.was_met, met, first_unmet) =
                 (record.was_met | is_met, met + usize::from(is_met), first_unmet.or((!is_met).then_some(index)));
-            let closest = part.order.and_then(|(comparison, left, limit)| {
-                let (value, limit) = (trace.value(left)?.number()?, limit.value(trace)?);
+            let closest = part.order.and_then(|(comparison, left, side)| {
+                let (value, limit) = (trace.value(left)?.number()?, side.value(trace)?);
                 let short = if matches!(comparison, Comparison::Greater | Comparison::AtLeast) {
                     limit - value
                 } else {
                     value - limit
                 };
-                Some(Closest { shortfall: short / limit.abs().max(1e-9), value, limit, spot })
+                let shortfall = match side {
+                    Limit::Constant(_) => short / limit.abs().max(1e-9),
+                    // Two sides that are equal only because nothing has happened yet are no near miss.
+                    Limit::Computed(_, has_history) if short == 0.0 && (value == 0.0 || has_history) => f64::MAX,
+                    Limit::Computed(..) => short / limit.abs().max(value.abs()),
+                };
+                Some(Closest { shortfall, value, limit, spot })
             });
             record.closest =
                 [record.closest, closest].into_iter().flatten().min_by(|a, b| a.shortfall.total_cmp(&b.shortfall));

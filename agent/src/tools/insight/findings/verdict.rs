@@ -5,10 +5,10 @@ use jiff::tz::TimeZone;
 
 use super::{Findings, Spot, Tests};
 use crate::compile::Rulebook;
-use crate::config::rule::Watch;
+use crate::config::rule::{Wait, Watch};
 use crate::tools::insight::local;
-use crate::tools::insight::parts::{self, Part};
-use crate::units::{Length, Rounded, counted};
+use crate::tools::insight::parts::{self, Limit, Part};
+use crate::units::{Length, counted};
 
 impl Findings {
     pub fn headline(&self, book: &Rulebook, rule: RuleId, zone: &TimeZone) -> String {
@@ -57,7 +57,7 @@ impl Findings {
         let of_condition = |index: usize| self.tests[index].miss(book, rule, &conditions[index], zone);
         let step_name = |step: usize| &book.compiled.rule_infos[usize::from(rule)].step_names[step];
         match (&book.rule(rule).watch, self.longest_streak, self.furthest) {
-            (Watch::When { count, lasting: 0, .. }, Some((_, readings, spot)), _) => (
+            (Watch::When { count, lasting: Wait::Fixed(0), .. }, Some((_, readings, spot)), _) => (
                 format!(
                     "the condition held on at most {} in a row, at {}; the rule needs {count}",
                     counted(readings, "reading"),
@@ -67,9 +67,9 @@ impl Findings {
             ),
             (Watch::When { count, lasting, .. }, Some((length, readings, spot)), _) => {
                 let needed = if *count > 1 {
-                    format!("{} and {count} readings", Length(*lasting))
+                    format!("{} and {count} readings", Length(book.length(lasting, &self.key)))
                 } else {
-                    Length(*lasting).to_string()
+                    Length(book.length(lasting, &self.key)).to_string()
                 };
                 (
                     format!(
@@ -91,12 +91,15 @@ impl Findings {
                         "the longest silence between readings was {}, until {}; the rule needs more than {}",
                         Length(gap),
                         at(spot),
-                        Length(*after)
+                        Length(book.length(after, &self.key))
                     ),
                     spot,
                 ),
                 None => (
-                    format!("the recording ends less than {} after the sensor's only reading", Length(*after)),
+                    format!(
+                        "the recording ends less than {} after the sensor's only reading",
+                        Length(book.length(after, &self.key))
+                    ),
                     Spot::default(),
                 ),
             },
@@ -123,7 +126,7 @@ impl Findings {
 impl Tests {
     fn miss(&self, book: &Rulebook, rule: RuleId, parts: &[Part], zone: &TimeZone) -> (String, Spot) {
         let (_, best_spot, unmet) = self.best.unwrap_or_default();
-        if let Some((Part { order: Some((comparison, left, _)), .. }, closest)) =
+        if let Some((Part { order: Some((comparison, left, side)), .. }, closest)) =
             self.nearest().map(|(index, closest)| (parts[index], closest))
         {
             let (most, needs) = match comparison {
@@ -133,14 +136,18 @@ impl Tests {
                 _ => ("smallest", "less than"),
             };
             let (subject, time) = (subject(book, rule, left, parts.len() == 1), local(closest.spot.time, zone));
-            return (
-                format!(
-                    "the {most} {subject} was {}, at {time}; the rule needs {needs} {}",
-                    Rounded(closest.value),
-                    Rounded(closest.limit)
+            let [value, limit] = [closest.value, closest.limit].map(|value| parts::amount(book, rule, left, value));
+            let sentence = match side {
+                Limit::Constant(_) => {
+                    format!("the {most} {subject} was {value}, at {time}; the rule needs {needs} {limit}")
+                }
+                Limit::Computed(id, _) => format!(
+                    "`{}` came nearest to `{}` at {time}: it was {value}, and the rule needs {needs} {limit}",
+                    parts::text(book, left),
+                    parts::text(book, id)
                 ),
-                closest.spot,
-            );
+            };
+            return (sentence, closest.spot);
         }
         let sentence = match (self.parts.iter().position(|record| !record.was_met), parts.get(unmet)) {
             (Some(never), _) if parts[never].order.is_some() => {

@@ -32,7 +32,7 @@ impl<O> Report<O> {
                 };
                 let limit = match limit {
                     Limit::Constant(limit) => Some(limit),
-                    Limit::Computed(expr) => setting(expr),
+                    Limit::Computed(expr, _) => setting(expr),
                 };
                 let unlisted = limit.filter(|limit| found.iter().all(|(known, _)| known != limit));
                 found.extend(unlisted.map(|limit| {
