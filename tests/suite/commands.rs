@@ -127,6 +127,7 @@ fn an_explanation_leads_with_the_nearest_miss() {
             "came nearest to `9 * stddev(t, 5s)` at 1970-01-01 00:00:01: it was 18.2",
         ),
         ("when = 'time_true(t > 35, 1h) > 10m'", "was 1s, at 1970-01-01 00:00:02; the rule needs more than 10m"),
+        ("when = 'time_true(t > 25, 10s) > 5s'", "was 1.8s, at 1970-01-01 00:00:02.8"),
         ("when = 't > 25'\ncount = 3", "held on at most 2 readings in a row"),
         ("when = 't > 35'\nfor = '5s'", "held for at most 1s (1 reading)"),
         ("when = 't > 35 and t < 25'", "never all at once"),

@@ -132,6 +132,7 @@ fn a_rule_that_cannot_mean_what_it_says_is_warned_of() {
         ("count(v > 1, 1h) < 3", "", Some("known_for")),
         ("known_for(v) > 1h and max(v, 1h) == min(v, 1h)", "", None),
         ("count(v > 1, 1h) > 0", "", None),
+        ("time_true(v, 1h) > 0.8", "", Some("0.8 * 1h")),
         ("rise(v, 1h) > 5", "100 104 0 4", Some("increase(v")),
         ("rise(kwh, 1h) > 5", "100 104 108", Some("increase(kwh")),
         ("rise(v, 1h) > 5", "20 25 45", None),

@@ -56,7 +56,10 @@ fn increase(history: &[Sample], now: i64) -> f64 {
 type Naive = fn(&[Sample], i64) -> f64;
 
 /// Each with whether its input holds, and the range of the limits that it is tried against.
-const FUNCTIONS: [(&str, bool, f64, Naive); 13] = [
+const FUNCTIONS: [(&str, bool, f64, Naive); 14] = [
+    ("time_true(v > 4, 1m) / (known_for(v) + 1)", false, 0.7, |history, now| {
+        time_above(history, now, 4.0) / ((now - history[0].0) as f64 / 1000.0 + 1.0)
+    }),
     ("time_true(v > 4, 1m)", false, 60.0, |history, now| time_above(history, now, 4.0)),
     ("time_true(v > 2, 1m) - 2 * time_true(v > 6, 1m)", false, 30.0, |history, now| {
         time_above(history, now, 2.0) - 2.0 * time_above(history, now, 6.0)
@@ -108,12 +111,10 @@ fn check(seed: u64) -> usize {
         ((clock.fold(0.0, |total, part| 60.0 * total + part) - 12.0 * 3600.0) * 1000.0).round() as i64
     };
     let changes: Vec<i64> = world.alerts().unwrap().iter().map(time_of).collect();
-    // Bounds cannot always find the crossing of a curve, or of two windows together, to the millisecond.
-    let slack = if call.starts_with("stddev") || call.contains(" - ") { WINDOW / 100 + 2 } else { 2 };
-    let around_changes = changes.iter().flat_map(|change| [change - slack - 1, change + 3]);
+    let around_changes = changes.iter().flat_map(|change| [change - 3, change + 3]);
     for now in (history[0].0..world.time / 1000).step_by(211).chain(around_changes) {
         let known = &history[..history.partition_point(|sample| sample.0 <= now)];
-        if !known.is_empty() && !changes.iter().any(|change| (change - slack..change + 2).contains(&now)) {
+        if !known.is_empty() && !changes.iter().any(|change| (change - 2..change + 2).contains(&now)) {
             let is_raised = changes.partition_point(|&change| change <= now) % 2 == 1;
             let value = naive(known, now);
             assert_eq!(

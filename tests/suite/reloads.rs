@@ -311,6 +311,7 @@ fn a_renamed_rule_keeps_its_runs_and_its_shelf() {
     check(&pump("p"), "a 1", &pump("q"), "| | |", &["05 match q a"]);
 
     let mut world = started(&rules("r: when = 'v > 5'"));
+    world.turn(true);
     world.durable().shelve("r".into(), "a".into(), 5 * SECOND, String::new());
     play(&mut world, "a 9");
     world.durable().reload(book(&format!("{INPUT}{}", rules("s: when = 'v > 5'")))).unwrap();

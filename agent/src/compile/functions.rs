@@ -101,6 +101,11 @@ impl Lowering<'_, '_> {
             }
             ("bit", [x, n]) => Expr::Bit(self.value(x, Need::Digits)?, self.value(n, Need::Number)?),
             ("prev", [field]) => Expr::Field(Source::Previous, self.with_previous(field, need)?),
+            ("changed", [field]) if self.place.is_counted => {
+                let field = self.with_previous(field, Need::Anything)?;
+                let current = self.push(Expr::Field(Source::Current, field), &arguments[0])?;
+                Expr::And(self.push(Expr::Same(current, current), call)?, self.push(Expr::Changed(field), call)?)
+            }
             ("changed", [field]) => Expr::Changed(self.with_previous(field, Need::Anything)?),
             ("count", [Syntax { form: Form::Name(step), .. }]) if in_pattern => {
                 Expr::Count(self.step(&step.path, &arguments[0])?)

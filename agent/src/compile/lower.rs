@@ -28,6 +28,8 @@ pub struct Place<'a> {
     pub reads_latest: bool,
     /// A window is the sensor's, and knows nothing of a run.
     pub is_in_window: bool,
+    /// It is tested on each reading, and `changed` means by that reading.
+    pub is_counted: bool,
     /// A sensor may well lack a setting that is named here.
     pub is_optional: bool,
 }
@@ -233,6 +235,7 @@ impl<'a> Lowering<'a, '_> {
             let same = self.optionally(literal.is_some(), |this| this.below(1, whole, sides))?;
             return Ok(if comparison == Comparison::Equal { same } else { Expr::Not(self.push(same, whole)?) });
         }
+        self.check_share_of_time(left, right);
         let is_flag = matches!(constant(right), Some(Value::Bool(_)));
         let a = self.optionally(is_flag, |this| this.value(left, Need::Number))?;
         if let (Expr::Field(source, field), Some(limit)) =

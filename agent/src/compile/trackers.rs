@@ -54,13 +54,38 @@ pub fn function(name: &str, arguments: &[Syntax]) -> Result<Option<Function>, Mi
 }
 
 impl Lowering<'_, '_> {
+    /// Warns of a `time_true` that is compared with a fraction, or with more than its window.
+    pub fn check_share_of_time(&mut self, left: &Syntax, right: &Syntax) {
+        let Form::Call(name, arguments) = &left.form else { return };
+        let ("time_true", [_, window @ Syntax { form: Form::Duration(length), .. }]) = (name.as_str(), &arguments[..])
+        else {
+            return;
+        };
+        let warning = match right.form {
+            Form::Number(share) if share > 0.0 && share < 1.0 => self
+                .span_of(right)
+                .warning("`time_true` is in seconds")
+                .help(format!("for a share, write {share} * {}", self.text_of(window))),
+            Form::Duration(limit) if limit > *length => {
+                self.span_of(right).warning("`time_true` is never more than its window")
+            }
+            _ => return,
+        };
+        self.builder.out.warnings.push(warning);
+    }
+
     pub fn track(&mut self, subject: &Syntax, function: Function, call: &Syntax) -> Result<Expr, Mistake> {
         let spelling = subject.to_string();
         if let Some(known) = self.builder.find_tracker(&spelling, function) {
             return Ok(Expr::Tracker(known));
         }
         let outside = self.place;
-        self.place = Place { reads_latest: true, is_in_window: true, ..outside };
+        self.place = Place {
+            reads_latest: true,
+            is_in_window: true,
+            is_counted: matches!(function, Function::Window(Statistic::Count, _)),
+            ..outside
+        };
         let id = match (function, &subject.form) {
             (_, Form::Text(_)) => self.field_name(subject).map(|_| 0),
             (Function::KnownFor, _) => self.value(subject, Need::Anything),

@@ -119,7 +119,8 @@ impl Source {
                     }
                 }
                 Incoming::PubAck(packet_id, result) => {
-                    if self.local.acknowledged(durable, packet_id, result) {
+                    let is_well = self.local.acknowledged(durable, packet_id, result);
+                    if is_well {
                         self.link.forgive();
                     }
                 }

@@ -51,6 +51,8 @@ pub(super) fn follow_clock(cx: &mut Context<'_, '_>, when: &When) -> bool {
     if has_turned {
         cx.trace(TraceEvent::Reconsiders, NONE);
         reconsider(cx, when);
+    } else if cx.rules.is_tracing && cx.moving_since().is_some() {
+        cx.trace(TraceEvent::Moves, NONE);
     }
     cx.look_ahead(when, false);
     has_turned

@@ -1,7 +1,7 @@
 //! Finds when a rule whose windows move with the clock must next be judged.
 //!
 //! Its conditions are evaluated on bounds of what the windows can do in a span of time. The deadline is the end of
-//! the longest span in which none can change, so a rule that is far from its limits sleeps.
+//! the longest row of spans in which none can change, so a rule that is far from its limits sleeps.
 
 use core::cmp::Ordering;
 
@@ -16,6 +16,10 @@ use crate::time::{LONG_AGO, NEVER, SECOND};
 
 /// Where bounds cannot tell, a rule is judged this many times in its shortest window.
 const STEPS: Micros = 100;
+/// The most spans that one search tries.
+const MAX_TRIES: usize = 400;
+/// Bounds are a little too wide, so a turn can lie this far beyond the last calm span.
+const SLACK: Micros = SECOND / 1000;
 
 /// What a node can do in a span of time.
 #[derive(Clone, Copy)]
@@ -90,17 +94,30 @@ impl<'a> Outlook<'a> {
         Some(bounds.0.get().is_some() && compare(Comparison::Unequal, bounds, zero)?)
     }
 
+    /// What it calls is kept out of line, so that a deep condition fits a small stack.
     fn swing(&self, id: ExprId) -> Swing {
-        let (expr, mut swings) = (self.scope.rules.program.exprs[usize::from(id)], [Swing::Still; 3]);
-        if let Expr::Tracker(index) = expr {
-            let bounds = self.course(index.into()).map(|course| course.between(self.from, self.to));
-            return bounds.map_or(Swing::Still, |bounds| bounds.map_or(Swing::Unknown, Swing::Within));
+        let (expr, mut swings) = (&self.scope.rules.program.exprs[usize::from(id)], [Swing::Still; 3]);
+        if let Expr::Tracker(index) = *expr {
+            return self.swing_of_tracker(index.into());
         }
-        swings.iter_mut().zip(expr.operands()).for_each(|(swing, operand)| *swing = self.swing(operand));
-        if swings.iter().all(|swing| matches!(swing, Swing::Still)) { Swing::Still } else { self.combine(expr, swings) }
+        for (place, operand) in expr.operands().enumerate() {
+            swings[place] = self.swing(operand);
+        }
+        if swings.iter().all(|swing| matches!(swing, Swing::Still)) {
+            Swing::Still
+        } else {
+            self.combine(expr, &swings)
+        }
     }
 
-    fn combine(&self, expr: Expr, [first, second, third]: [Swing; 3]) -> Swing {
+    #[inline(never)]
+    fn swing_of_tracker(&self, index: usize) -> Swing {
+        let bounds = self.course(index).map(|course| course.between(self.from, self.to));
+        bounds.map_or(Swing::Still, |bounds| bounds.map_or(Swing::Unknown, Swing::Within))
+    }
+
+    #[inline(never)]
+    fn combine(&self, &expr: &Expr, &[first, second, third]: &[Swing; 3]) -> Swing {
         let sides = |a, b| self.bounds(a, first).zip(self.bounds(b, second));
         let bounds = match expr {
             Expr::Compare(comparison, a, b) => {
@@ -149,12 +166,12 @@ impl<'a> Outlook<'a> {
         [Some(self.when.condition), self.when.clear].into_iter().flatten().map(|id| (id, true)).chain(subjects)
     }
 
-    /// Whether nothing can change up to a time.
-    fn is_calm(&self, to: Micros) -> bool {
-        let span = Outlook { to, ..*self };
+    /// Whether nothing can change in a span, which begins where nothing has.
+    fn is_calm(&self, from: Micros, to: Micros) -> bool {
+        let span = Outlook { from, to, ..*self };
         self.watched().all(|(id, is_truth)| match span.swing(id) {
             Swing::Still => true,
-            swing if is_truth => span.truth(id, swing).is_some(),
+            swing if is_truth => span.truth(id, swing) == Some(self.scope.holds(id)),
             swing => span.bounds(id, swing).is_some_and(|(low, high)| low.value.total_cmp(&high.value).is_eq()),
         })
     }
@@ -168,37 +185,50 @@ impl<'a> Outlook<'a> {
 
     /// With `may_be_early`, it settles for a quarter of the way: another reading will most likely come first.
     fn deadline(&self, idle: Micros, may_be_early: bool) -> Micros {
-        let (now, mut end) = (self.from, self.from + 2 * MAX_DURATION);
-        if self.is_calm(end) {
+        let (now, end) = (self.from, self.from + 2 * MAX_DURATION);
+        if self.is_calm(now, end) {
             return NEVER;
         }
+        let (shortest, longest, event) = self.extent();
+        let least = (if idle > longest { idle } else { shortest } / STEPS).max(1);
+        let spans = core::iter::successors(Some(longest), |span| Some(span / 4));
+        if let Some(span) =
+            spans.take_while(|&span| may_be_early && span >= least).find(|span| self.is_calm(now, now + span))
+        {
+            return now + span;
+        } else if event < NEVER && !self.is_calm(now, event) && self.is_calm(now, event - 1) {
+            return event;
+        }
+        let (mut calm, mut span, mut may_grow) = (now, longest, true);
+        for _ in 0..MAX_TRIES {
+            if span == 0 || calm >= end {
+                break;
+            } else if self.is_calm(calm, calm + span) {
+                (calm, span, may_grow) = (calm + span, span << u32::from(may_grow), true);
+            } else {
+                (span, may_grow) = (span / 2, false);
+            }
+        }
+        let turn = [calm + 1, calm + SLACK].into_iter().find(|&time| self.turns_at(time));
+        turn.unwrap_or((calm + 1).max(event.min(now + least)))
+    }
+
+    /// The shortest and the longest of the moving windows, and when a far edge next comes to a sample.
+    fn extent(&self) -> (Micros, Micros, Micros) {
         let (mut shortest, mut longest, mut event) = (MAX_DURATION, 0, NEVER);
         for course in (0..self.trackers().len()).filter_map(|index| self.course(index)) {
             if let Function::Window(_, Extent::Time(length)) = course.function {
                 (shortest, longest) = (shortest.min(length), longest.max(length));
             }
-            event = event.min(Some(course.next_event()).filter(|&event| event > now).unwrap_or(NEVER));
+            event = event.min(Some(course.next_event()).filter(|&event| event > self.from).unwrap_or(NEVER));
         }
-        if longest == 0 {
-            (shortest, longest) = (STEPS * SECOND, STEPS * SECOND);
-        }
-        let least = (if idle > longest { idle } else { shortest } / STEPS).max(1);
-        let mut spans = core::iter::successors(Some(longest), |span| Some(span / 4))
-            .take_while(|&span| may_be_early && span >= least);
-        if let Some(span) = spans.find(|span| self.is_calm(now + span)) {
-            return now + span;
-        } else if event < NEVER && !self.is_calm(event) {
-            if self.is_calm(event - 1) {
-                return event;
-            }
-            end = event;
-        }
-        let mut calm = now;
-        while end - calm > 1 {
-            let middle = calm.midpoint(end);
-            *if self.is_calm(middle) { &mut calm } else { &mut end } = middle;
-        }
-        if self.turns_at(end) { end } else { end.max(event.min(now + least)) }
+        if longest == 0 { (STEPS * SECOND, STEPS * SECOND, event) } else { (shortest, longest, event) }
+    }
+
+    /// An explanation needs the values between readings too, for as long as they change.
+    fn next_glance(&self) -> Micros {
+        let (shortest, _, event) = self.extent();
+        if event < NEVER { self.from + 2 * shortest / STEPS + 1 } else { NEVER }
     }
 }
 
@@ -220,7 +250,8 @@ impl Context<'_, '_> {
             let (stretch, heard) = (self.moment.stretch, self.slot().time);
             let deadline = self.moving_since().map(|now| {
                 let outlook = Outlook { scope: self.scope(NONE), when, stretch, from: now, to: now };
-                outlook.deadline(if heard > LONG_AGO { now - heard } else { 0 }, may_be_early)
+                let glance = if self.rules.is_tracing { outlook.next_glance() } else { NEVER };
+                outlook.deadline(if heard > LONG_AGO { now - heard } else { 0 }, may_be_early).min(glance)
             });
             self.slot().turn = deadline.unwrap_or(NEVER);
         }

@@ -28,6 +28,8 @@ pub enum TraceEvent {
     Sees,
     /// It judges its condition again, because something else that it depends on has changed.
     Reconsiders,
+    /// Its windows have moved with the clock, and its conditions are as they were.
+    Moves,
     /// It passes over a retained reading that brings nothing new.
     OldNews,
     /// Its condition has now held on this many readings in a row, which is not yet enough.

@@ -57,7 +57,7 @@ impl Pipeline {
         self.flush_notices(self.now(), output);
 
         let mut rule_counts = vec![RuleCounts::default(); book.config.rules.len()];
-        let old_counts: Vec<_> = self.rule_counts().into_iter().collect();
+        let old_counts: Vec<_> = self.rule_counts().collect();
         for ((successor, counts), old) in edit.rules.iter().zip(old_counts).zip(&old_book.config.rules) {
             if let Some(successor) = successor {
                 rule_counts[successor.rule] = counts;

@@ -193,7 +193,7 @@ fn title(book: &Rulebook, trace: &Trace<'_>) -> String {
     match trace.event {
         TraceEvent::Sees => values,
         TraceEvent::OldNews => format!("{values} (retained, and nothing new, so passed over)"),
-        TraceEvent::Reconsiders => "something else that the condition depends on changes".into(),
+        TraceEvent::Reconsiders => "time passes, or something else that the condition depends on changes".into(),
         _ => "a deadline".into(),
     }
 }
@@ -217,6 +217,7 @@ impl Output for Account {
 
     fn trace(&mut self, book: &Rulebook, trace: &Trace<'_>) {
         if trace.rule == self.rule
+            && trace.event != TraceEvent::Moves
             && trace.key == self.key
             && self.enter(trace.time, Some(trace.event), || title(book, trace))
         {

@@ -101,6 +101,9 @@ impl Findings {
     }
 
     pub fn note(&mut self, book: &Rulebook, conditions: &[Vec<Part>], trace: &Trace<'_>) {
+        if trace.event == TraceEvent::Moves {
+            return self.tests[0].note(&conditions[0], trace, Spot { entry: self.entries.count, time: trace.time });
+        }
         let spot = self.spot(trace.time, Some(trace.event));
         if self.key.is_empty() {
             self.key = trace.key.into();

@@ -107,7 +107,7 @@ impl<O: Output> Output for Report<O> {
     }
 
     fn trace(&mut self, _: &Rulebook, trace: &Trace<'_>) {
-        if !matches!(trace.event, TraceEvent::Sees | TraceEvent::Reconsiders) {
+        if !matches!(trace.event, TraceEvent::Sees | TraceEvent::Reconsiders | TraceEvent::Moves) {
             return;
         }
         for index in 0..self.comparisons[usize::from(trace.rule)].len() {
