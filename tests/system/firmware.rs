@@ -155,7 +155,7 @@ fn the_stack_has_room_for_deep_conditions_and_for_matches_of_held_readings() {
     for (input, rule) in [
         ("", "after_match = 'skip_past_last'\nsteps = [{ begin = 'a', times = 2 }, { next = 'b' }]".into()),
         ("", format!("when = '{chain}'")),
-        ("", format!("when = '{}'", nest.replace("temperature", "temperature + 0 * time_true(temperature > 0, 1h)"))),
+        ("", "when = 'abs(abs(abs(abs(temperature + 0 * time_true(temperature > 0, 1h))))) > 60'".into()),
         ("", format!("steps = [{{ begin = 'a', where = '{chain}' }}, {{ next = 'b' }}]")),
         ("", format!("steps = [{{ begin = 'a' }}, {{ next = 'b', where = '{nest}' }}]")),
         ("lateness = '1ms'", format!("steps = [{{ begin = 'a' }}, {{ next = 'b', where = '{nest}' }}]")),

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use edgecep_core::program::{Column, IMAGE_YEARS, ImageError, Limits, Origin, Program, ZoneOffset, write_image};
+use edgecep_core::program::{
+    Column, ExprId, IMAGE_YEARS, ImageError, Limits, Origin, Program, Rule, RuleKind, ZoneOffset, write_image,
+};
 
 use crate::compile::{Rulebook, room};
 use crate::config::rule::Audience;
@@ -29,6 +31,20 @@ fn size(text: &str) -> Result<u64, &'static str> {
     parse_size(text).ok_or("expected a size such as 8KiB")
 }
 
+/// How deeply a condition may nest on a board's stack, if its windows move with the clock.
+const MOVING_DEPTH: usize = 8;
+
+fn depth(program: &Program<'_>, id: ExprId) -> usize {
+    1 + program.exprs[usize::from(id)].operands().map(|operand| depth(program, operand)).max().unwrap_or(0)
+}
+
+fn is_too_deep(program: &Program<'_>, rule: &Rule) -> bool {
+    let (RuleKind::When(when), trackers) = (rule.kind, rule.trackers.of(program.trackers)) else { return false };
+    let mut roots = trackers.iter().map(|tracker| tracker.subject).chain([when.condition]).chain(when.clear);
+    trackers.iter().any(|tracker| tracker.function.takes_truth() || program.inputs[0].hold)
+        && roots.any(|root| depth(program, root) > MOVING_DEPTH)
+}
+
 /// What only the agent does would be left out in silence, and the firmware's alerts would be wrong.
 fn needs_the_agent(book: &Rulebook) -> Option<Diagnostic> {
     let config = &book.config;
@@ -40,7 +56,15 @@ fn needs_the_agent(book: &Rulebook) -> Option<Diagnostic> {
     let input = input.map(|(_, input)| {
         input.name.span.error("firmware has one input, with no `fields`, `drop_repeats` or `unique`")
     });
-    rule.or(input).or((!config.sensors.aliases.is_empty()).then(|| Span::default().error("firmware has no aliases")))
+    let deep = config.rules.iter().zip(book.program().rules).find(|(_, rule)| is_too_deep(&book.program(), rule));
+    let deep = deep.map(|(rule, _)| {
+        rule.name
+            .span
+            .error(format!("in firmware, a rule whose windows move with the clock nests at most {MOVING_DEPTH} deep"))
+    });
+    rule.or(input)
+        .or(deep)
+        .or((!config.sensors.aliases.is_empty()).then(|| Span::default().error("firmware has no aliases")))
 }
 
 /// The columns, with their time zones cut to the years that an image has room for.
