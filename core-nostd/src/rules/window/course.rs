@@ -1,7 +1,8 @@
 //! Where a window that moves with the clock will be, if no reading comes.
 
+use super::lasting;
 use super::queue::View;
-use super::{lasting, shift};
+use super::sampling::shift;
 use crate::Micros;
 use crate::program::{Extent, Function, Statistic};
 use crate::rules::number::Number;
