@@ -240,7 +240,12 @@ impl Delivery {
                 self.status.pending.clone()
             }
             Item::Urgent => self.queue.urgent(durable),
-            Item::Witness => Some(self.witness.get(self.queue, durable, self.queue.waiting(durable).start)),
+            Item::Witness => {
+                let witness = self.witness.get(self.queue, durable, self.queue.waiting(durable).start);
+                // An alert that stands in must not be the last word on its alarm.
+                self.settled.retain(|&number| witness.number == 0 || number < witness.number);
+                Some(witness)
+            }
             Item::Alert(from) => {
                 let entry = self.queue.entry_from(durable, from);
                 self.next = entry.as_ref().map_or(self.queue.waiting(durable).end, |entry| entry.number);
