@@ -169,11 +169,15 @@ impl<'a> Outlook<'a> {
     /// Whether nothing can change in a span, which begins where nothing has.
     fn is_calm(&self, from: Micros, to: Micros) -> bool {
         let span = Outlook { from, to, ..*self };
-        self.watched().all(|(id, is_truth)| match span.swing(id) {
+        self.watched().all(|(id, is_truth)| span.is_steady(id, is_truth))
+    }
+
+    fn is_steady(&self, id: ExprId, is_truth: bool) -> bool {
+        match self.swing(id) {
             Swing::Still => true,
-            swing if is_truth => span.truth(id, swing) == Some(self.scope.holds(id)),
-            swing => span.bounds(id, swing).is_some_and(|(low, high)| low.value.total_cmp(&high.value).is_eq()),
-        })
+            swing if is_truth => self.truth(id, swing) == Some(self.scope.holds(id)),
+            swing => self.bounds(id, swing).is_some_and(|(low, high)| low.value.total_cmp(&high.value).is_eq()),
+        }
     }
 
     /// Whether a condition is sure to have changed at a time.
@@ -191,6 +195,12 @@ impl<'a> Outlook<'a> {
         }
         let (shortest, longest, event) = self.extent();
         let least = (if idle > longest { idle } else { shortest } / STEPS).max(1);
+        let drifts =
+            |(id, is_truth): (ExprId, bool)| !is_truth && !Outlook { to: now + 1, ..*self }.is_steady(id, false);
+        if self.watched().any(drifts) {
+            // One window follows another's curve, which it can only sample.
+            return now + (longest.max(idle) / STEPS).max(1);
+        }
         let spans = core::iter::successors(Some(longest), |span| Some(span / 4));
         if let Some(span) =
             spans.take_while(|&span| may_be_early && span >= least).find(|span| self.is_calm(now, now + span))
@@ -213,11 +223,13 @@ impl<'a> Outlook<'a> {
         turn.unwrap_or((calm + 1).max(event.min(now + least)))
     }
 
-    /// The shortest and the longest of the moving windows, and when a far edge next comes to a sample.
+    /// The shortest and the longest of the windows that have yet to settle, and when a far edge next comes to a sample.
     fn extent(&self) -> (Micros, Micros, Micros) {
         let (mut shortest, mut longest, mut event) = (MAX_DURATION, 0, NEVER);
         for course in (0..self.trackers().len()).filter_map(|index| self.course(index)) {
-            if let Function::Window(_, Extent::Time(length)) = course.function {
+            if let Function::Window(_, Extent::Time(length)) = course.function
+                && course.next_event() < NEVER
+            {
                 (shortest, longest) = (shortest.min(length), longest.max(length));
             }
             event = event.min(Some(course.next_event()).filter(|&event| event > self.from).unwrap_or(NEVER));
@@ -227,8 +239,8 @@ impl<'a> Outlook<'a> {
 
     /// An explanation needs the values between readings too, for as long as they change.
     fn next_glance(&self) -> Micros {
-        let (shortest, _, event) = self.extent();
-        if event < NEVER { self.from + 2 * shortest / STEPS + 1 } else { NEVER }
+        let (_, longest, event) = self.extent();
+        if event < NEVER { self.from + 2 * longest / STEPS + 1 } else { NEVER }
     }
 }
 
